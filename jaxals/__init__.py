@@ -1,9 +1,10 @@
 """Levin search and adaptive Levin search on accelerators."""
 
-from jaxals.engine.evaluation import Outcomes, all_programs, evaluate
+from jaxals.engine.evaluation import Outcomes, evaluate
 from jaxals.engine.tracing import code_length, trace, trace_derivation
 from jaxals.errors import InputError, MachineError
 from jaxals.grammar import Constant, Grammar, Operator, Partial
+from jaxals.grammar.enumeration import all_programs
 from jaxals.language import OPEN, Argument, Language
 from jaxals.learning.adapt import adapt
 from jaxals.learning.als import Learning, learn, learn_many, per_step

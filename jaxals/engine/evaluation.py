@@ -19,13 +19,12 @@ from jaxals.engine.lanes import get_lane_layout
 from jaxals.engine.native import can_compile_natively, compile_natively
 from jaxals.engine.rules import Rules, convert_to_int32, join_state, trace_rules
 from jaxals.engine.tile import LANES_PER_MASK, map_lanes, rank_lanes, run_burst
-from jaxals.errors import InputError, require_between
+from jaxals.errors import require_between
 from jaxals.language import OPEN
 from jaxals.machine import MAX_STEPS, RUNNING, SOLVED, Machine, State, Task
 from jaxals.tasks import convert_task
 
 DEFAULT_MAX_STEPS = 10**6
-MAX_ENUMERATED_CELLS = 2**27
 _MIN_PROGRAMS_PER_THREAD = 2**11
 _NO_LIMIT = np.int32(2**31 - 2**10)
 _NEVER = 2**100  # a cost of refills at which a burst runs to its end
@@ -211,23 +210,3 @@ def _run_block(
         runs = run_tile(words, runs, sizes.evaluation_burst.refill_cost)
         runs = lax.while_loop(lambda runs: find_running(runs).any(), run_slow_lanes, runs)
     return jax.vmap(partial(_finish_run, interpreter, summarize, step_cap), in_axes=-1)(runs)
-
-
-def all_programs(machine: Machine, length: int) -> Array:
-    """Every program of one length, as int32 [program, cell] in lexicographic order.
-
-    Args:
-        machine: The machine whose legal tokens fill the cells.
-        length: The number of cells to fill.
-    """
-    language = machine.language
-    require_between("length", length, 1, language.cells)
-    choices = [np.flatnonzero(row).astype(np.int32) for row in language.legal[:length]]
-    count = math.prod(map(len, choices))
-    if count * length > MAX_ENUMERATED_CELLS:
-        raise InputError(f"{count:,} programs of length {length} are too many to list: use census")
-    indices, columns = np.arange(count, dtype=np.int32), []
-    for tokens in reversed(choices):
-        indices, digits = np.divmod(indices, len(tokens))
-        columns.append(tokens[digits])
-    return jnp.asarray(np.stack(columns[::-1], axis=1))

@@ -2,7 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import reduce
 from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+# The flags of a value on one example, as bits of a uint8. A value without flags is defined.
+UNDEFINED = 1  # outside the domain of an operator
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,22 @@ class Operator:
 
     def __call__(self, *nonterminals: str) -> "Application":
         return Application(self, nonterminals)
+
+    @property
+    def _flag_mask(self) -> int:
+        """The flags that it can raise."""
+        return UNDEFINED if self.is_defined else 0
+
+    def _apply(self, arguments: Sequence[Any], flags: Sequence[Any]) -> tuple[Any, Any]:
+        """The result and its flags, given those of the arguments."""
+        value, result_flags = self.function(*arguments), reduce(jnp.bitwise_or, flags)
+        if self.is_defined:
+            result_flags |= raise_flag(UNDEFINED, unless=self.is_defined(*arguments))
+        return value, result_flags
+
+
+def raise_flag(flag: int, unless: Any) -> Any:
+    return jnp.where(jnp.asarray(unless, bool).reshape(()), np.uint8(0), np.uint8(flag))
 
 
 class Application(NamedTuple):

@@ -1,7 +1,7 @@
 """A grammar as a machine, which reads a tree in prefix order and then evaluates it."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -12,11 +12,14 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from jaxals.bits import Packed, lookup
+from jaxals.engine.tuning import get_devices
 from jaxals.errors import InputError, require_between
+from jaxals.grammar.batch import BatchEvaluator
+from jaxals.grammar.evaluation import StackMachine
 from jaxals.grammar.productions import Production, ProductionTable
 from jaxals.grammar.text import format_tree, parse_tree
-from jaxals.grammar.values import WordFunction
-from jaxals.language import MAX_CELLS, Language
+from jaxals.grammar.values import WordFunction, is_traced
+from jaxals.language import MAX_CELLS, OPEN, Language
 from jaxals.machine import FAILED, RUNNING, SOLVED
 from jaxals.output_machine import ExpectedOutputs, OutputMachine
 
@@ -94,34 +97,64 @@ class Grammar(OutputMachine):
 
     def compute_outputs(
         self, program: ArrayLike | str, inputs: Mapping[str, Any]
-    ) -> tuple[Any, NDArray[np.bool_]]:
-        """A tree's value on each example, and whether all its nodes are defined there.
+    ) -> tuple[Any, Any]:
+        """The values of trees on each example, and where they are defined.
+
+        It works under the caller's `jit` and `vmap`, and `grad` with respect to `inputs`. An
+        undefined value is NaN, or 0 in a dtype without NaN.
 
         Args:
-            program: A complete tree, as tokens or text.
+            program: One tree as text or tokens, or integers [..., cell]. The cells after a complete
+                tree may hold `OPEN` or any token. A malformed row of an array is undefined on every
+                example. A single malformed tree raises `InputError`, unless it is traced.
             inputs: The values of each input, with the examples on the first axis.
+
+        Returns:
+            Values and definedness, each as [..., example]. They are JAX arrays; or NumPy arrays for
+            a single tree, and for 64-bit values while `jax_enable_x64` is off.
         """
-        program = self.parse(program) if isinstance(program, str) else program
-        tokens = [token for token in self.language.validate_program(program).tolist() if token >= 0]
-        table, word_format = self.table, self.table.word_format
-        leaves = self.list_leaf_values(self._encode_inputs(inputs))
-        stack: list[tuple[int, Any]] = []
-        is_defined = np.ones(len(leaves), bool)
-        with word_format.scope_x64():
-            for production in (self.productions[token] for token in reversed(tokens)):
-                arguments = [stack.pop() for _ in production.arguments[: len(stack)]]
-                if tuple(nonterminal for nonterminal, _ in arguments) != production.arguments:
-                    raise InputError("program must be one complete tree of the grammar")
-                if arguments:
-                    function = table.functions[production.source]
-                    words, is_node_defined = jax.vmap(function)(*(each for _, each in arguments))
-                    is_defined &= np.asarray(is_node_defined)
-                else:
-                    words = leaves[:, production.source]
-                stack.append((production.nonterminal, words))
-        if [nonterminal for nonterminal, _ in stack] != [0]:
+        programs = self.parse(program) if isinstance(program, str) else program
+        programs, table = self.language.convert_programs(programs), self.table
+        if not programs.shape[-1]:
+            raise InputError("program must be one complete tree of the grammar, but has no cells")
+        is_too_wide = not jax.enable_x64.value and any(
+            leaf.dtype.itemsize == 8 for leaf in table.types[0].leaves
+        )
+        batch_shape = programs.shape[:-1]
+        with table.word_format.scope_x64(), jax.disable_jit(False):
+            columns = self._convert_inputs(inputs)
+            if is_single := not batch_shape and not is_traced(programs):
+                programs = self.language.validate_program(programs)
+                self._require_tree(programs)
+            evaluator = self._evaluators[get_devices()[0].platform == "cpu"]
+            outputs = evaluator.compute_outputs(programs.reshape(-1, programs.shape[-1]), columns)
+            if is_traced(outputs) and is_too_wide:
+                raise InputError("the outputs have 64 bits: turn on jax_enable_x64 to trace them")
+            if not is_traced(outputs) and (is_single or is_too_wide):
+                outputs = jax.tree.map(np.array, outputs)
+            return jax.tree.map(lambda leaf: leaf.reshape(batch_shape + leaf.shape[1:]), outputs)
+
+    @cached_property
+    def _evaluators(self) -> list[BatchEvaluator]:
+        return [BatchEvaluator(self.table, is_cpu) for is_cpu in (False, True)]
+
+    def _require_tree(self, program: NDArray[np.int32]) -> None:
+        pending = [0]
+        for token in program.tolist():
+            if not pending or token == OPEN or self.productions[token].nonterminal != pending[-1]:
+                break
+            pending[-1:] = reversed(self.productions[token].arguments)
+        if pending:
             raise InputError("program must be one complete tree of the grammar")
-        return word_format.decode_examples(table.types[0], np.asarray(stack[0][1])), is_defined
+
+    def count_trees(self, size: int) -> int:
+        """How many trees have exactly `size` nodes, and so the end of `all_programs`' indices.
+
+        Args:
+            size: The number of nodes.
+        """
+        require_between("size", size, 1, MAX_CELLS)
+        return int(self.table.count_trees(size)[0, size])
 
     def list_leaf_values(self, inputs: ArrayLike) -> NDArray[Any]:
         """[example, leaf, word]: the inputs and then the constants, in the grammar's own words.
@@ -133,16 +166,22 @@ class Grammar(OutputMachine):
         words = np.ascontiguousarray(inputs).view(constants.dtype)
         return np.hstack([words, np.broadcast_to(constants, (len(words), *constants.shape))])
 
-    def _encode_inputs(self, inputs: Mapping[str, Any], count: int | None = None) -> NDArray[Any]:
-        word_format, columns = self.table.word_format, []
+    def _convert_inputs(self, inputs: Mapping[str, Any], count: int | None = None) -> list[Any]:
+        columns = []
         for name, value_type in self.table.input_types.items():
             if not hasattr(inputs, "keys") or name not in inputs:
                 raise InputError(f"inputs must map {name!r} to its values")
-            columns.append(word_format.encode_examples(value_type, inputs[name], f"input {name!r}"))
-            if len(columns[-1]) != (count := count or len(columns[0])):
-                raise InputError(f"input {name!r} has {len(columns[-1])} examples, not {count}")
-        empty = np.zeros((count or 1, 0, word_format.width), word_format.dtype)
-        return (np.stack(columns, axis=1) if columns else empty).view(np.uint32)
+            columns.append(value_type.convert_examples(inputs[name], f"input {name!r}"))
+            if (length := len(jax.tree.leaves(columns[-1])[0])) != (count := count or length):
+                raise InputError(f"input {name!r} has {length} examples, not {count}")
+        return columns
+
+    def _encode_inputs(self, inputs: Mapping[str, Any], count: int) -> NDArray[Any]:
+        word_format, types = self.table.word_format, list(self.table.input_types.values())
+        words = np.zeros((count, len(types), word_format.width), word_format.dtype)
+        for index, column in enumerate(self._convert_inputs(inputs, count)):
+            words[:, index] = word_format.encode_examples(types[index], column, "an input")
+        return words.view(np.uint32)
 
     def validate_task(self, task: GrammarTask) -> None:
         width = self.table.constants.view(np.uint32).shape[1]
@@ -249,37 +288,29 @@ class Grammar(OutputMachine):
         return lax.while_loop(can_continue, check_example, (jnp.int32(0), jnp.int32(0)))[1]
 
     def _evaluate_tree(self, state: GrammarState, inputs: Array) -> tuple[Array, Array]:
-        leaves = jnp.concatenate([inputs, self.table.constants.view(np.uint32)])
-        sources = np.array([each.source for each in self.productions], np.int32)
-        branches = [lambda leaf, *_: (leaf, jnp.bool_(True))]
-        branches += [partial(self._apply_function, each) for each in self.table.functions]
+        words = jnp.concatenate([inputs, self.table.constants.view(np.uint32)])
+        is_defined = jnp.ones(len(words), bool) if self.table.word_format.flag_mask else None
+        functions = [partial(self._apply_function, function) for function in self.table.functions]
+        machine = StackMachine(self.table, functions, (words, is_defined))
+        stack = machine.evaluate_tree(
+            machine.create_stack(self.max_length),
+            partial(self._token_fields.get, state.tokens),
+            jnp.where(state.depth == 0, state.size, 0),
+        )
+        words, is_defined = stack.rows
+        return words[0], jnp.bool_(True) if is_defined is None else is_defined[0]
 
-        def evaluate_node(carry: Any) -> Any:
-            size, depth, stack, is_defined = carry
-            token = self._token_fields.get(state.tokens, size - 1)
-            arity, source = lookup(self._arities, token), lookup(sources, token)
-            arguments = [lookup(stack, depth - 1 - n) for n in range(self.table.max_arity)]
-            words, is_node_defined = lax.switch(
-                jnp.where(arity > 0, source + 1, 0), branches, lookup(leaves, source), *arguments
-            )
-            stack = lax.dynamic_update_index_in_dim(stack, words, depth - arity, 0)
-            return size - 1, depth - arity + 1, stack, is_defined & is_node_defined
-
-        stack = jnp.zeros((self.max_length, leaves.shape[1]), np.uint32)
-        start = jnp.where(state.depth == 0, state.size, 0), jnp.int32(0), stack, jnp.bool_(True)
-        *_, stack, is_defined = lax.while_loop(lambda carry: carry[0] > 0, evaluate_node, start)
-        return stack[0], is_defined
-
-    def _apply_function(
-        self, function: WordFunction, _: Array, *rows: Array
-    ) -> tuple[Array, Array]:
-        word_format = self.table.word_format
+    def _apply_function(self, function: WordFunction, *rows: Any) -> tuple[Array, Any]:
+        word_format, rows = self.table.word_format, rows[: function.arity]
         with word_format.scope_x64():
-            words, is_defined = function(*(row.view(word_format.dtype) for row in rows))
-            return words.view(np.uint32), is_defined
+            words, is_defined = function(*(words.view(word_format.dtype) for words, _ in rows))
+            words = words.view(np.uint32)
+        if not word_format.flag_mask:
+            return words, None
+        return words, reduce(jnp.logical_and, (row[1] for row in rows), is_defined)
 
     def count_programs(self) -> int:
-        return self.table.count_trees(self.max_length)
+        return int(self.table.count_trees(self.max_length)[0].sum())
 
     def count_alike(self, programs: NDArray[np.int32], states: GrammarState) -> NDArray[Any]:
         return np.asarray(states.depth == 0, np.int64)

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxals.errors import InputError
-from jaxals.grammar.declarations import Application, Constant, Operator, Partial
-from jaxals.grammar.values import ValueType, WordFormat, WordFunction
+from jaxals.grammar.declarations import Application, Constant, Operator
+from jaxals.grammar.values import TypedFunction, ValueType, WordFormat, WordFunction
 
 MAX_ARITY = 8
 HOLE = re.compile(r"\{(\d+)\}")
@@ -46,8 +47,10 @@ class ProductionTable:
                 raise InputError(f"nonterminal {name!r} must map to (type, [productions])")
         self.nonterminals = list(rules)
         self.types = [ValueType.create(rule[0], repr(name)) for name, rule in rules.items()]
-        self.word_format = WordFormat.create(self.types)
         declared = [(n, each) for n, rule in enumerate(rules.values()) for each in rule[1]]
+        operators = [each.operator for _, each in declared if isinstance(each, Application)]
+        flag_mask = reduce(int.__or__, (operator._flag_mask for operator in operators), 0)
+        self.word_format = WordFormat.create(self.types, flag_mask)
         self.input_types: dict[str, ValueType] = {}
         for nonterminal, name in declared:
             value_type = self.types[nonterminal]
@@ -57,7 +60,8 @@ class ProductionTable:
             ):
                 raise InputError(f"input {name!r} is in nonterminals of different types")
         self.constants = np.zeros((0, self.word_format.width), self.word_format.dtype)
-        self.functions: list[WordFunction] = []
+        self.typed_functions: list[TypedFunction] = []
+        self.functions: list[WordFunction] = []  # the same operators, on words
         self.productions = [self._create_production(*pair) for pair in declared]
         self.names = list(map(self._format_production, self.productions))
         if len(set(self.names)) < len(self.names):
@@ -83,8 +87,8 @@ class ProductionTable:
                     totals[production.nonterminal], has_changed = total, True
         return totals
 
-    def count_trees(self, max_size: int) -> int:
-        """How many trees of the start symbol have at most `max_size` nodes."""
+    def count_trees(self, max_size: int) -> NDArray[Any]:
+        """[nonterminal, size]: the number of trees, as Python integers."""
         counts = np.zeros((len(self.nonterminals), max_size + 1), object)
         # [argument, size]: the forests of a production's arguments before that one
         forests = [np.zeros((len(p.arguments) + 1, max_size), object) for p in self.productions]
@@ -94,7 +98,7 @@ class ProductionTable:
                 for index, argument in enumerate(production.arguments):
                     forest[index + 1, size] = forest[index, : size + 1] @ counts[argument, size::-1]
                 counts[production.nonterminal, size + 1] += forest[-1, size]
-        return int(counts[0].sum())
+        return counts
 
     def trace_inverses(self, production: Production) -> Iterator[tuple[int, WordFunction]]:
         """Each argument index that has an inverse, with that inverse."""
@@ -152,10 +156,11 @@ class ProductionTable:
             raise InputError(f"the template of {subject} must hold {' '.join(holes)}, in order")
         arguments = tuple(map(self.nonterminals.index, names))
         types = tuple(self.types[each] for each in arguments), self.types[nonterminal]
-        function = self.word_format.trace_function(_attach_domain(operator), *types, subject)
-        digests = [each.digest for each in self.functions] + [function.digest]
+        function = self.word_format.trace_operator(operator, *types, subject)
+        digests = [other.digest for other in self.typed_functions] + [function.digest]
         if (source := digests.index(function.digest)) == len(self.functions):
-            self.functions.append(function)
+            self.typed_functions.append(function)
+            self.functions.append(self.word_format.convert_function(function, subject))
         return Production(nonterminal, arguments, template, operator, source)
 
 
@@ -164,9 +169,3 @@ def fill_template(production: Production, arguments: Sequence[str]) -> str:
     if not arguments:
         return production.template
     return HOLE.sub(lambda match: arguments[int(match[1])], production.template)
-
-
-def _attach_domain(operator: Operator) -> Callable[..., Any]:
-    if (is_defined := operator.is_defined) is None:
-        return operator.function
-    return lambda *arguments: Partial(operator.function(*arguments), is_defined(*arguments))

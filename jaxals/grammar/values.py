@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from jaxals.engine.rules import digest_jaxprs
 from jaxals.errors import InputError, MachineError
-from jaxals.grammar.declarations import Partial
+from jaxals.grammar.declarations import Operator, Partial
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,39 @@ class ValueType:
     def element_count(self) -> int:
         return sum(leaf.size for leaf in self.leaves)
 
+    @property
+    def byte_count(self) -> int:
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves)
+
+    def create_zeros(self, batch_shape: tuple[int, ...]) -> Any:
+        zeros = [lax.full((*batch_shape, *leaf.shape), 0, leaf.dtype) for leaf in self.leaves]
+        return jax.tree.unflatten(self.structure, zeros)
+
+    def convert_examples(self, values: Any, subject: str) -> Any:
+        """Values of this type, with the examples on their first axis. None may change."""
+        arrays = []
+        for leaf, part in zip(self.leaves, self.list_parts(values, subject), strict=True):
+            arrays.append(array := _convert_exactly(part, leaf.dtype, subject))
+            if not array.ndim or array.shape[1:] != leaf.shape or not len(array):
+                expected = ", ".join(["examples", *map(str, leaf.shape)])
+                raise InputError(f"{subject} has shape {list(array.shape)}, not [{expected}]")
+        if len({len(array) for array in arrays}) > 1:
+            raise InputError(f"the parts of {subject} have different numbers of examples")
+        return jax.tree.unflatten(self.structure, arrays)
+
+    def cast_result(self, value: Any) -> Any:
+        """In a trace: an operator's result as a value of this type."""
+        arrays = []
+        for leaf, part in zip(self.leaves, self.list_parts(value, "its result"), strict=True):
+            array = jnp.asarray(part)
+            if array.shape != leaf.shape or (array.dtype.kind == "f" and leaf.dtype.kind != "f"):
+                raise InputError(
+                    f"it returns {array.dtype}{list(array.shape)}, but the nonterminal has "
+                    f"{leaf.dtype}{list(leaf.shape)}"
+                )
+            arrays.append(lax.convert_element_type(array, leaf.dtype))
+        return jax.tree.unflatten(self.structure, arrays)
+
     def list_parts(self, value: Any, subject: str) -> list[Any]:
         try:
             return self.structure.flatten_up_to(value)
@@ -61,11 +94,13 @@ class WordFormat(NamedTuple):
 
     dtype: np.dtype
     width: int
+    flag_mask: int  # the flags that the grammar's operators can raise
 
     @classmethod
-    def create(cls, types: Sequence[ValueType]) -> "WordFormat":
+    def create(cls, types: Sequence[ValueType], flag_mask: int) -> "WordFormat":
         itemsize = max(leaf.dtype.itemsize for each in types for leaf in each.leaves)
-        return cls(np.dtype(f"u{max(itemsize, 4)}"), max(each.element_count for each in types))
+        width = max(value_type.element_count for value_type in types)
+        return cls(np.dtype(f"u{max(itemsize, 4)}"), width, flag_mask)
 
     def scope_x64(self) -> Any:
         """A context in which JAX has 64-bit types if and only if these words need them."""
@@ -73,16 +108,10 @@ class WordFormat(NamedTuple):
 
     def encode_examples(self, value_type: ValueType, values: Any, subject: str) -> NDArray[Any]:
         """On the host: [example, word], for values with the examples on their first axis."""
-        columns = []
-        parts = value_type.list_parts(values, subject)
-        for leaf, part in zip(value_type.leaves, parts, strict=True):
-            array = _convert_exactly(part, leaf.dtype, subject)
-            if not array.ndim or array.shape[1:] != leaf.shape or not len(array):
-                expected = ", ".join(["examples", *map(str, leaf.shape)])
-                raise InputError(f"{subject} has shape {list(array.shape)}, not [{expected}]")
-            columns.append(array.view(f"u{array.itemsize}").reshape(len(array), -1))
-        if len({len(column) for column in columns}) > 1:
-            raise InputError(f"the parts of {subject} have different numbers of examples")
+        arrays = map(
+            np.ascontiguousarray, jax.tree.leaves(value_type.convert_examples(values, subject))
+        )
+        columns = [array.view(f"u{array.itemsize}").reshape(len(array), -1) for array in arrays]
         words = np.hstack(columns).astype(self.dtype)
         return np.pad(words, [(0, 0), (0, self.width - words.shape[1])])
 
@@ -91,21 +120,13 @@ class WordFormat(NamedTuple):
         parts, start = [], 0
         for leaf in value_type.leaves:
             bits = words[:, start : (start := start + leaf.size)].astype(f"u{leaf.dtype.itemsize}")
-            parts.append(bits.view(leaf.dtype).reshape(-1, *leaf.shape))
+            parts.append(bits.view(leaf.dtype).reshape(len(words), *leaf.shape))
         return jax.tree.unflatten(value_type.structure, parts)
 
     def encode(self, value_type: ValueType, value: Any) -> Array:
         """In a trace: the words of one value."""
         pieces = []
-        parts = value_type.list_parts(value, "its result")
-        for leaf, part in zip(value_type.leaves, parts, strict=True):
-            array = jnp.asarray(part)
-            if array.shape != leaf.shape or (array.dtype.kind == "f" and leaf.dtype.kind != "f"):
-                raise InputError(
-                    f"it returns {array.dtype}{list(array.shape)}, but the nonterminal has "
-                    f"{leaf.dtype}{list(leaf.shape)}"
-                )
-            array = lax.convert_element_type(array, leaf.dtype)
+        for leaf, array in zip(value_type.leaves, jax.tree.leaves(value), strict=True):
             if leaf.dtype.kind in "if":
                 array = lax.bitcast_convert_type(array, np.dtype(f"u{leaf.dtype.itemsize}"))
             pieces.append(lax.reshape(lax.convert_element_type(array, self.dtype), (leaf.size,)))
@@ -137,15 +158,72 @@ class WordFormat(NamedTuple):
         def call(*rows: Array) -> tuple[Array, Array]:
             result = function(*map(self.decode, argument_types, rows))
             value, exists = result if isinstance(result, Partial) else (result, True)
-            return self.encode(result_type, value), jnp.asarray(exists, bool).reshape(())
+            words = self.encode(result_type, result_type.cast_result(value))
+            return words, jnp.asarray(exists, bool).reshape(())
 
-        rows = [jax.ShapeDtypeStruct((self.width,), self.dtype)] * len(argument_types)
+        return WordFunction(self._trace_rows(call, len(argument_types), subject))
+
+    def trace_operator(
+        self,
+        operator: Operator,
+        argument_types: Sequence[ValueType],
+        result_type: ValueType,
+        subject: str,
+    ) -> "TypedFunction":
+        def call(arguments: list[Any], flags: list[Any]) -> tuple[Any, Any]:
+            if not self.flag_mask:
+                return result_type.cast_result(operator.function(*arguments)), None
+            value, result_flags = operator._apply(arguments, flags)
+            return result_type.cast_result(value), result_flags
+
+        arguments = [jax.tree.unflatten(each.structure, each.leaves) for each in argument_types]
+        flags = [jax.ShapeDtypeStruct((), np.uint8) if self.flag_mask else None] * len(arguments)
+        jaxpr = self._trace(call, (arguments, flags), subject)
+        return TypedFunction(jaxpr, tuple(argument_types), result_type)
+
+    def convert_function(self, function: "TypedFunction", subject: str) -> "WordFunction":
+        """An operator on rows of words."""
+
+        def call(*rows: Array) -> tuple[Array, Any]:
+            arguments = list(map(self.decode, function.argument_types, rows))
+            value, flags = function(
+                arguments, [np.uint8(0) if self.flag_mask else None] * len(rows)
+            )
+            return self.encode(function.result_type, value), flags is None or flags == 0
+
+        return WordFunction(self._trace_rows(call, len(function.argument_types), subject))
+
+    def _trace_rows(self, function: Callable[..., Any], row_count: int, subject: str) -> Any:
+        rows = [jax.ShapeDtypeStruct((self.width,), self.dtype)] * row_count
+        return self._trace(function, rows, subject)
+
+    def _trace(self, function: Callable[..., Any], arguments: Sequence[Any], subject: str) -> Any:
         try:
             with self.scope_x64(), jax.disable_jit(False):
-                return WordFunction(jax.make_jaxpr(call)(*rows))
+                return jax.make_jaxpr(function)(*arguments)
         except Exception as error:
             first_line = str(error).partition("\n")[0]
             raise MachineError(f"{subject} cannot be traced: {first_line}") from error
+
+
+class TypedFunction:
+    """A traced operator: from values and their flags to a value and its flags.
+
+    Flags are None in a grammar whose operators raise none.
+    """
+
+    __slots__ = "__dict__", "jaxpr"  # as in `WordFunction`
+
+    def __init__(
+        self, jaxpr: Any, argument_types: tuple[ValueType, ...], result_type: ValueType
+    ) -> None:
+        self.jaxpr, self.argument_types, self.result_type = jaxpr, argument_types, result_type
+        self.digest = digest_jaxprs([jaxpr, repr((argument_types, result_type))])
+
+    def __call__(self, arguments: Sequence[Any], flags: Sequence[Any]) -> tuple[Any, Any]:
+        results = core.jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves((arguments, flags)))
+        results, count = [*map(jnp.asarray, results), None], len(self.result_type.leaves)
+        return jax.tree.unflatten(self.result_type.structure, results[:count]), results[count]
 
 
 class WordFunction:
@@ -157,14 +235,31 @@ class WordFunction:
     def __init__(self, jaxpr: Any) -> None:
         self.jaxpr, self.digest = jaxpr, digest_jaxprs(jaxpr)
 
+    @property
+    def arity(self) -> int:
+        return len(self.jaxpr.in_avals)
+
     def __call__(self, *rows: Array) -> tuple[Array, Array]:
         """Rows past the function's arity are ignored."""
-        words, is_defined = core.jaxpr_as_fun(self.jaxpr)(*rows[: len(self.jaxpr.in_avals)])
+        words, is_defined = core.jaxpr_as_fun(self.jaxpr)(*rows[: self.arity])
         return jnp.asarray(words), jnp.asarray(is_defined)
 
 
-def _convert_exactly(values: Any, dtype: np.dtype, subject: str) -> NDArray[Any]:
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _convert_exactly(values: Any, dtype: np.dtype, subject: str) -> Any:
     """Floats are rounded to a float dtype. No other value may change."""
+    if isinstance(values, jax.Array | np.ndarray) and values.dtype == dtype:
+        return values
+    if isinstance(values, jax.core.Tracer) or (
+        isinstance(values, list | tuple) and is_traced(values)
+    ):
+        array = jnp.asarray(values)
+        if not np.can_cast(array.dtype, dtype, "same_kind" if dtype.kind == "f" else "safe"):
+            raise InputError(f"{subject} is a traced array of {array.dtype}: cast it to {dtype}")
+        return array.astype(dtype)
     # NumPy turns a list with integers on both sides of 2^63 into floats.
     given = np.array(values, object if isinstance(values, list | tuple) else None)
     try:
