@@ -1,6 +1,7 @@
 import itertools
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -9,9 +10,13 @@ import jaxals
 from experiments import oeis
 from jaxals.engine import tuning
 from jaxals.learning import mining, mining_schedule, variant_runner, variation
+from jaxals.learning.screening import ALLOWANCES, ScreeningMatcher
 from jaxals.machines.sequence.language import ARITIES
 from jaxals.machines.sequence.machine import SequenceMachine
 from jaxals.machines.sequence.table import SequenceTable
+from jaxals.priors.roles import TreeRoles
+from jaxals.solvers.matching import MatchTask
+from jaxals.solvers.output_trie import OutputTrie
 from tests.processes import start_command, wait_until
 from tests.reference.sequence import compute_terms
 from tests.slices import interrupt_after
@@ -182,6 +187,43 @@ def test_a_typed_grammar_is_mined_alike_in_lockstep():
     assert len(result.solutions) >= 8
     for index, program in result.solutions.items():
         assert (grammar.compute_outputs(program, inputs)[0] == outputs[index]).all()
+
+
+def test_an_accelerator_and_the_cores_share_the_variants(monkeypatch):
+    expected, step_counts = summarize(jaxals.mine(MACHINE, TABLE, max_programs=BUDGET)), []
+    run = variant_runner._Evaluator.run
+
+    def record_steps(evaluator, task, programs):
+        rows = run(evaluator, task, programs)
+        if not evaluator.is_sequential:
+            step_counts.extend(rows[0])
+        return rows
+
+    monkeypatch.setattr(tuning, "CPU", tuning.CPU._replace(evaluates_sequentially=False))
+    monkeypatch.setattr(variant_runner._Evaluator, "run", record_steps)
+    monkeypatch.setattr(variant_runner, "_LOCKSTEP_BLOCK", 2**11)
+    monkeypatch.setattr(variant_runner, "_MAX_ACCELERATOR_STEPS", 200)
+    assert summarize(jaxals.mine(MACHINE, TABLE, max_programs=BUDGET)) == expected
+    unfinished_count = np.count_nonzero(np.array(step_counts) > 200)
+    assert 100 < unfinished_count < len(step_counts) / 2
+    assert max(step_counts) <= 200 + 32
+
+
+def test_the_lanes_of_a_tile_share_the_trie():
+    trie = OutputTrie(MACHINE.split_tasks(TABLE))
+    matcher, labels = ScreeningMatcher(MACHINE), np.zeros(len(trie.tables.nodes), np.uint32)
+    task = MatchTask(None, trie.tables, labels, ALLOWANCES)
+    step = jax.vmap(lambda token, task: matcher.step(matcher.reset(task), token, task), (0, None))
+    jaxpr = str(jax.make_jaxpr(step)(np.zeros(777, np.int32), task))
+    assert f"[{len(labels)},3]" in jaxpr
+    assert f"[777,{len(labels)},3]" not in jaxpr
+
+
+def test_the_roles_of_many_programs_are_those_of_each():
+    programs = np.array([*map(MACHINE.parse, ["x", "loop2(y, add(x, y), x, 0, 1)", *TEXTS[::9]])])
+    tree = TreeRoles.create(MACHINE)
+    for program, roles in zip(programs, variation.compute_roles(programs, ARITIES), strict=True):
+        assert (roles == tree.compute_roles(program))[program >= 0].all()
 
 
 def test_the_experiment_counts_overlap_and_predictions(cli, command, tmp_path):

@@ -6,19 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxals.language import OPEN
 from jaxals.learning.screening import CLOSED, UNSOLVED, Matches
+from jaxals.learning.variation import compute_roles
 from jaxals.machine import Task
 from jaxals.output_machine import OutputMachine
 from jaxals.priors.derivation import Derivation
-from jaxals.priors.roles import TreeRoles
 from jaxals.solvers.output_trie import OutputTrie
 
-_ROLE_BLOCK = 2**11
 _MAX_REFUTATIONS = 32  # An unsolved task is closed once `confirm` has rejected this many programs.
 
 
@@ -105,13 +103,9 @@ class Archive:
     def list_derivations(self, entries: Iterable[Entry]) -> list[Derivation]:
         """One for each distinct program, with 0 for the menus, which no fit reads."""
         distinct = sorted({entry._replace(steps=0) for entry in entries})
-        programs, tree = self.stack_programs(distinct), TreeRoles.create(self._machine)
-        assert tree is not None
-        # Blocks of one shape compile once.
-        padded = np.pad(programs, [(0, -len(programs) % _ROLE_BLOCK), (0, 0)])
-        blocks = padded.reshape(-1, _ROLE_BLOCK, tree.cell_count)
-        roles = np.concatenate([jax.vmap(tree.compute_roles)(block) for block in blocks])
-        cells = np.arange(tree.cell_count, dtype=np.int32)
+        programs = self.stack_programs(distinct)
+        roles = compute_roles(programs, self._machine.list_arities() or ())
+        cells = np.arange(programs.shape[1], dtype=np.int32)
         return [
             Derivation(cells[:size], 0 * cells[:size], roles[row, :size], programs[row, :size])
             for row, (size, *_) in enumerate(distinct)

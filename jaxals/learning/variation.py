@@ -153,6 +153,15 @@ def compute_rarities(programs: NDArray[np.int32]) -> NDArray[np.float64]:
     return counts.min(axis=1) ** -0.5
 
 
+def compute_roles(programs: NDArray[np.int32], arities: Sequence[int]) -> NDArray[np.int32]:
+    """[program, cell]: the role of each node, numbered as in `list_role_names`."""
+    is_node, roles = programs != OPEN, np.zeros_like(programs)
+    tokens = programs[is_node]
+    _, parents, positions = _link_nodes(np.take(arities, tokens))
+    roles[is_node] = np.where(positions, np.cumsum(arities)[tokens[parents]] + 1 - positions, 0)
+    return roles
+
+
 def draw_random_trees(
     generator: np.random.Generator, arities: Sequence[int], count: int, cell_count: int
 ) -> NDArray[np.int32]:

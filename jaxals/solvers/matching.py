@@ -64,12 +64,9 @@ class Matcher(Machine):
         inner, status, cost = conform_step(state.inner, result)
         count, words = self.machine.get_output(inner)
         has_output = jnp.asarray(count) != self.count_outputs(state)
-
-        def descend() -> tuple[Array, Array]:
-            child = task.tables.find_child(state.node, jnp.asarray(words))
-            return child, lookup(task.labels, child)
-
-        node, label = lax.cond(has_output, descend, lambda: (state.node, state.label))
+        child = task.tables.find_child(state.node, jnp.asarray(words), has_output)
+        node = lax.select(has_output, child, state.node)
+        label = lax.select(has_output, lookup(task.labels, child), state.label)
         return MatchState(inner, status, node, label, state.own), has_output, cost
 
     def count_outputs(self, state: MatchState) -> Array:

@@ -28,17 +28,22 @@ class TrieTables(NamedTuple):
     nodes: ArrayLike  # uint32 [node, 1 + word]: the parent, and the output that leads to the node
     slots: ArrayLike  # uint32 [slot]: first nodes of chains; the second half takes probes' overflow
 
-    def find_child(self, node: Array, words: Array) -> Array:
-        """The node that follows `node` after the output `words`, or `NO_NODE`."""
+    def find_child(self, node: Array, words: Array, has_output: ArrayLike = True) -> Array:
+        """The node that follows `node` after the output `words`, or `NO_NODE`.
+
+        Without `has_output` it is `NO_NODE`. A `lax.cond` around this call would not do: `vmap`
+        gives each lane its own copy of the tables that a conditional reads.
+        """
         key = jnp.concatenate([node[None], words])
 
         def is_mismatch(candidate: Array) -> Array:
             return (candidate != NO_NODE) & (lookup(self.nodes, candidate) != key).any()
 
         def probe(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            return lookup(self.slots, carry[1]), carry[1] + 1
+            slot = _hash_keys(key, np.size(self.slots) // 2) + carry[1]
+            return lookup(self.slots, slot), carry[1] + 1
 
-        start = node + 1, _hash_keys(key, np.size(self.slots) // 2)
+        start = jnp.where(has_output, node + 1, NO_NODE), jnp.uint32(0)
         return lax.while_loop(lambda carry: is_mismatch(carry[0]), probe, start)[0]
 
 

@@ -197,7 +197,7 @@ def _compile_token(
         after = builder._replace(
             open_count=builder.open_count - 1,
             frame=lax.select(has_sibling > 0, frame + 1, lookup(memory, builder.stack_index + 1)),
-            stack_index=builder.stack_index + (has_sibling == 0),
+            stack_index=builder.stack_index + (has_sibling == 0).astype(jnp.uint32),
         )
         new_words = (jnp.uint32(0),) * _MAX_WORDS
         return after, _Patch(parent_address + word, patched_word, new_words), np.True_
@@ -207,7 +207,7 @@ def _compile_token(
         head = lax.select(own_list < 0, frame >> _LIST, own_head)
         link_word, link_field = lookup(code, head >> 1), NEXT + (head & 1) * (TAKEN - NEXT)
         successor = get_field(link_word, link_field, ADDRESS_BITS)
-        entry = address + (token >= language.LOOP)
+        entry = address + (token >= language.LOOP).astype(jnp.uint32)
         arity, word_count, edge, *coefficients = lax.unstack(lookup(_build_token_table(), token))
         new_words = tuple(
             constant + first * destination + second * address + third * successor
@@ -216,7 +216,7 @@ def _compile_token(
         child_frame = edge | has_y(frame) << _HAS_Y | variables << _VARIABLES
         after = builder._replace(
             open_count=builder.open_count + arity.astype(jnp.int32) - 1,
-            min_term_steps=builder.min_term_steps + (head == _ROOT_LIST),
+            min_term_steps=builder.min_term_steps + (head == _ROOT_LIST).astype(jnp.int32),
             frame=child_frame | destination << _DESTINATION | address << _ADDRESS | head << _LIST,
             stack_index=builder.stack_index - has_sibling.astype(jnp.uint32),
             word_count=address + word_count,

@@ -100,10 +100,10 @@ class SequenceMachine(OutputMachine):
         memory, address, count, event = bytecode.run_instructions(
             code, memory, builder.address, max_count
         )
-        term_count = state.term_count + (event == bytecode.EMITTED)
+        term_count = state.term_count + (event == bytecode.EMITTED).astype(jnp.int32)
         status = jnp.where(event == bytecode.OVERFLOWED, np.int32(SOLVED), RUNNING)
         status = jnp.where(has_registers & (event != bytecode.UNDEFINED), status, FAILED)
-        cost = count + (state.builder.open_count > 0) * NODE_STEPS
+        cost = jnp.where(state.builder.open_count > 0, count + NODE_STEPS, count)
         builder = builder._replace(address=address)
         return SequenceState(term_count, builder, code, memory), status, cost
 
@@ -126,7 +126,7 @@ class SequenceMachine(OutputMachine):
     def bound_output_steps(self, state: SequenceState, inputs: Any, output_count: Any) -> Array:
         builder = state.builder
         # The current term may be partly computed.
-        term_count = output_count - state.term_count - (builder.open_count == 0)
+        term_count = output_count - state.term_count - (builder.open_count == 0).astype(jnp.int32)
         return builder.open_count * NODE_STEPS + jnp.maximum(term_count * builder.min_term_steps, 1)
 
     def steps_needed(self, state: SequenceState, task: SequenceTask) -> Array:
