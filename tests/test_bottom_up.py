@@ -1,7 +1,6 @@
 """Bottom-up search against brute force and top-down search, and its limits."""
 
 import random
-from functools import lru_cache
 
 import jax.numpy as jnp
 import numpy as np
@@ -123,8 +122,9 @@ def test_hash_collisions_and_growth_change_nothing(monkeypatch):
     assert expected[1] == "(ite (<= x y) (- y x) (- x y))"
     mix_hash = kernels._mix_hash
     monkeypatch.setattr(kernels, "_mix_hash", lambda *arguments: mix_hash(*arguments) & 7)
-    monkeypatch.setattr(kernels, "get_kernels", lru_cache(kernels.get_kernels.__wrapped__))
-    monkeypatch.setattr(bank, "CPU", bank.CPU._replace(capacities=(2**14, 2**20), scan_batch=100))
+    # No other test has this tile size, and so none gets these kernels.
+    sizes = bank.CPU._replace(capacities=(2**8, 2**10, 2**16), max_tile=32, scan_batch=100)
+    monkeypatch.setattr(bank, "CPU", sizes)
     assert get_answer(jaxals.search(GRAMMAR, DISTANCE)) == expected
 
 

@@ -221,6 +221,6 @@ _CAUSES = {
     "max_steps": "The step cap ended runs (max_steps, --max-steps).",
     "length": "More cells or states would allow other programs.",
     "max_phase": "The phase limit ended the search (max_phase, --max-phase).",
-    "memory": "The memory limit ended the search (max_memory).",
+    "memory": "The memory limit (max_memory, --max-memory) or a lack of memory ended the search.",
     "time": "The time limit or a signal ended the search.",
 }

@@ -16,6 +16,7 @@ from jaxals.cli.invocation import LongInvocation
 from jaxals.cli.problem import Case, Problem
 from jaxals.cli.report import Fields, print_text
 from jaxals.machine import MAX_STEPS
+from jaxals.solvers.bottom_up.job import DEFAULT_MAX_MEMORY
 
 
 def solve_task(
@@ -24,6 +25,9 @@ def solve_task(
     top: Annotated[int | None, Option(help="List this many solutions, least Kt first.")] = None,
     max_phase: options.MaxPhase = None,
     max_steps: options.MaxSteps = MAX_STEPS,
+    max_memory: Annotated[
+        int, Option(help="The most bytes that bottom-up search of a grammar stores on each device.")
+    ] = DEFAULT_MAX_MEMORY,
     prior: options.PriorFile = None,
     save: Annotated[Path | None, Option(help="Write the result to this JSON file.")] = None,
     plot: options.Plot = None,
@@ -42,6 +46,7 @@ def solve_task(
             loaded_prior,
             max_phase=max_phase,
             max_steps=max_steps,
+            max_memory=max_memory,
             top_k=1 if top is None else top,
             **problem.search_options,
         )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxals.solvers.bottom_up.bank import Work
+from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.levels import Levels
 from jaxals.solvers.bottom_up.tiles import Rule
 from jaxals.solvers.bottom_up.trees import Tree, TreeReader
@@ -15,7 +15,7 @@ _MAX_WORDS = 2**22  # that are read from the bank for the terms, and again for t
 _MAX_SPLIT_TERMS, _MAX_CONDITIONS = 64, 2**15
 
 
-def list_conditionals(levels: Levels, nonterminal: int) -> list[Rule]:
+def list_conditionals(levels: Levels, nonterminal: int) -> Work[list[Rule]]:
     """The productions whose first argument selects one of the two others, on a sample."""
     conditionals, bank = [], levels.bank
     for rule in levels.rules.by_symbol[nonterminal]:
@@ -26,17 +26,20 @@ def list_conditionals(levels: Levels, nonterminal: int) -> list[Rule]:
                     bank.read_values(np.resize(e, _PROBE_COUNT)) for e in samples[:2]
                 )
                 right = np.roll(left, 1, axis=0)
-                words, _ = bank.apply(rule.function, [conditions, left, right])
-                takes_first = _test_conditions(levels, rule, conditions)[..., None]
+                words, _ = yield from bank.apply(rule.function, [conditions, left, right])
+                takes_first = (yield from _test_conditions(levels, rule, conditions))[..., None]
                 if (words == np.where(takes_first, left, right)).all():
                     conditionals.append(rule)
     return conditionals
 
 
-def _test_conditions(levels: Levels, rule: Rule, conditions: NDArray[Any]) -> NDArray[np.bool_]:
+def _test_conditions(
+    levels: Levels, rule: Rule, conditions: NDArray[Any]
+) -> Work[NDArray[np.bool_]]:
     """[condition, example]: whether it selects the first branch."""
     branches = np.zeros_like(conditions), np.ones_like(conditions)
-    return ~levels.bank.apply(rule.function, [conditions, *branches])[0].any(axis=2)
+    words, _ = yield from levels.bank.apply(rule.function, [conditions, *branches])
+    return ~words.any(axis=2)
 
 
 def find_decision_tree(
@@ -51,7 +54,7 @@ def find_decision_tree(
         return None
     yield
     conditions = levels.list_entries(rule.arguments[0], _MAX_WORDS // expected.size)
-    tests = _test_conditions(levels, rule, bank.read_values(conditions))
+    tests = yield from _test_conditions(levels, rule, bank.read_values(conditions))
     conditions, tests = (each[:_MAX_CONDITIONS] for each in _drop_duplicates(conditions, tests))
     tree: Tree = ()
     pending = [np.arange(is_right.shape[1])]  # the examples of each subtree that is still missing

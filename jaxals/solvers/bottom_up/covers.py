@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxals.solvers.bottom_up.bank import Bank, Work
+from jaxals.solvers.bottom_up.bank import Bank
+from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.kernels import ONE_BITS, SIZE, ZERO_BITS
 from jaxals.solvers.bottom_up.levels import Levels
 from jaxals.solvers.bottom_up.tiles import Block
@@ -27,14 +28,14 @@ class Junction(NamedTuple):
     bits: int  # of the result, which every operand has too
 
 
-def list_junctions(levels: Levels, nonterminal: int) -> list[Junction]:
+def list_junctions(levels: Levels, nonterminal: int) -> Work[list[Junction]]:
     """The productions that act as `and` or `or` on a sample of the stored values."""
     junctions, rules = [], levels.rules.by_symbol[nonterminal]
     left = levels.bank.read_values(levels.list_entries(nonterminal, _PROBE_COUNT))
     right = np.roll(left, 1, axis=0)
     for rule in rules if len(left) > 1 else ():
         if rule.arguments == (nonterminal, nonterminal):
-            words, _ = levels.bank.apply(rule.function, [left, right])
+            words, _ = yield from levels.bank.apply(rule.function, [left, right])
             for bits, expected in (ONE_BITS, left & right), (ZERO_BITS, left | right):
                 if (words == expected).all():
                     junctions.append(Junction(rule.number, bits))
@@ -59,13 +60,13 @@ def find_cover(
     if sum(map(len, found)) < 2:
         return None
     records = np.vstack(found)
-    errors = reader.evaluate_records(records) ^ bank.read_values(np.array([goal]))
+    errors = (yield from reader.evaluate_records(records)) ^ bank.read_values(np.array([goal]))
     shortlist = _list_useful_operands(errors.reshape(len(records), -1), records[:, SIZE], max_size)
     if not shortlist:
         return None
     yield
     trees = reader.expand_records(records[shortlist].tolist())
-    words, is_defined = reader.evaluate_trees([*reader.read_trees([goal]), *trees])
+    words, is_defined = yield from reader.evaluate_trees([*reader.read_trees([goal]), *trees])
     expected, errors = words[0].ravel(), (words[1:] ^ words[0]).reshape(len(trees), -1)
     required = expected if junction.bits == ONE_BITS else ~expected
     valid = np.flatnonzero(is_defined[1:].all(axis=1) & ~(errors & required).any(axis=1))

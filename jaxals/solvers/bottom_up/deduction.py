@@ -9,10 +9,12 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 
-from jaxals.solvers.bottom_up.bank import BankFullError, Work, select_entries
+from jaxals.solvers.bottom_up.bank import select_entries
 from jaxals.solvers.bottom_up.conditionals import find_decision_tree, list_conditionals
 from jaxals.solvers.bottom_up.covers import find_cover, list_junctions
+from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.levels import Levels
+from jaxals.solvers.bottom_up.memory import BankFullError
 from jaxals.solvers.bottom_up.tiles import Block, split_blocks
 from jaxals.solvers.bottom_up.trees import Tree, TreeReader
 
@@ -30,7 +32,12 @@ class Deduction:
         self._levels, self._reader, self._bank = levels, reader, levels.bank
         self._nonterminals = range(levels.rules.nonterminal_count)
         self._effort = _FIRST_EFFORT // 2
-        self.candidate_count = candidate_count
+        self._earlier_count = candidate_count
+
+    @property
+    def candidate_count(self) -> int:
+        """The goals and operands that were tried."""
+        return self._earlier_count + self._bank.scanned_count
 
     def propose_trees(self, weight: int, is_replay: bool) -> Iterator[list[Tree] | None]:
         """Store one more level. After each slice of work, yield trees that may be solutions.
@@ -75,9 +82,7 @@ class Deduction:
         for hits in self._bank.look_up(blocks, _MAX_HITS):
             subtrees = reader.read_trees(hits.partners.tolist())
             yield list(map(reader.fill_goal, hits.records.tolist(), subtrees))
-        for goal, work in self._list_searches(weight):
-            if subtree := (yield from work):
-                yield [reader.fill_goal(reader.read_records([goal])[0], subtree)]
+        yield from self._combine_trees(weight)
 
     def _list_goal_blocks(self, max_weight: int) -> Iterator[Block]:
         """Goals, lightest first, with the symbol of the trees that can meet them."""
@@ -92,11 +97,10 @@ class Deduction:
             if max_count <= 0:
                 return
             max_count -= block.size
-            self.candidate_count += block.size
             yield block
 
-    def _list_searches(self, weight: int) -> Iterator[tuple[int, Work[Tree | None]]]:
-        """Searches for covers and decision trees, each with its goal."""
+    def _combine_trees(self, weight: int) -> Iterator[list[Tree] | None]:
+        """Meet goals with decision trees and covers."""
         levels, reader = self._levels, self._reader
         # Large ones fit the examples by chance, so they wait until small trees have been tried.
         max_size = math.isqrt(self._effort) // 4
@@ -105,14 +109,20 @@ class Deduction:
             goals = levels.list_entries(self._get_goal_symbol(nonterminal), goal_count).tolist()
             if not goals:
                 continue
-            for rule in list_conditionals(levels, nonterminal):
-                yield goals[0], find_decision_tree(levels, reader, rule, goals[0], max_size)
-            junctions = list_junctions(levels, nonterminal)
+            for rule in (yield from list_conditionals(levels, nonterminal)):
+                work = find_decision_tree(levels, reader, rule, goals[0], max_size)
+                yield from self._fill_goal(goals[0], work)
+            junctions = yield from list_junctions(levels, nonterminal)
             for rank, goal in enumerate(goals, 1):
                 operand_count = int(_COVER_FACTOR * self._effort / rank**_COVER_EXPONENT)
                 for junction in junctions:
                     operands = self._list_operand_blocks(nonterminal, weight, operand_count)
-                    yield goal, find_cover(self._bank, reader, junction, goal, operands, max_size)
+                    work = find_cover(self._bank, reader, junction, goal, operands, max_size)
+                    yield from self._fill_goal(goal, work)
+
+    def _fill_goal(self, goal: int, work: Work[Tree | None]) -> Iterator[list[Tree] | None]:
+        if subtree := (yield from work):
+            yield [self._reader.fill_goal(self._reader.read_records([goal])[0], subtree)]
 
     def _list_operand_blocks(
         self, nonterminal: int, max_weight: int, max_count: int

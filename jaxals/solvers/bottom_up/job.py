@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from itertools import count, islice
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,10 +20,12 @@ from jaxals.machine import MAX_STEPS, Machine
 from jaxals.priors.address import Prior
 from jaxals.priors.tables import MAX_PHASE
 from jaxals.runtime.driver import Progress
-from jaxals.solvers.bottom_up.bank import Bank, BankFullError, Work
+from jaxals.solvers.bottom_up.bank import Bank
 from jaxals.solvers.bottom_up.deduction import Deduction
+from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.kernels import CHUNK_SIZE, COST, SIZE, TARGET
 from jaxals.solvers.bottom_up.levels import Levels
+from jaxals.solvers.bottom_up.memory import BankFullError, is_allocation_failure
 from jaxals.solvers.bottom_up.rules import (
     MIN_UNIT,
     RuleSet,
@@ -124,6 +127,11 @@ class BottomUpSearch:
             self._state.ending = "memory"
         except _CounterexampleError as error:
             self._enlarge_subset(error.args[0])
+        except Exception as error:
+            # One of several hosts cannot end alone: the others would wait for it.
+            if not is_allocation_failure(error) or jax.process_count() > 1:
+                raise
+            self._state.ending = "memory"
         self.suspend()
 
     def suspend(self) -> None:
@@ -145,6 +153,7 @@ class BottomUpSearch:
         )
         bank = Bank(rules, self._seeds[:, examples], self._max_size, self._max_memory)
         self._levels = levels = Levels(rules, bank)
+        yield from bank.clear_slots()
         reader, scanned_count = TreeReader(rules, bank, self._seeds), 0
         deduction = Deduction(levels, reader, state.deduced_count) if self._first else None
         best_kt, records = math.inf, list[Record]()
@@ -157,7 +166,8 @@ class BottomUpSearch:
                 state.deduced_count = deduction.candidate_count if deduction else 0
             is_exhausted = weight > max_weight or levels.is_exhausted(weight)
             if records and (is_exhausted or min_kt > best_kt):
-                self._accept_tree(reader, (yield from select_first_tree(levels, reader, records)))
+                tree = yield from select_first_tree(levels, reader, records)
+                yield from self._accept_tree(reader, tree)
                 return "solved"
             if is_exhausted:
                 return "exhausted"
@@ -176,7 +186,7 @@ class BottomUpSearch:
             steps = state.earlier_steps + levels.candidate_count + scanned_count
             state.steps = max(state.steps, steps)
             for tree in trees:
-                self._accept_tree(reader, tree)
+                yield from self._accept_tree(reader, tree)
                 if deduction:
                     return "first"
         raise AssertionError
@@ -207,15 +217,15 @@ class BottomUpSearch:
             solutions = sorted(reader.rank_tree(tree) for tree in trees or ())
             trees = [tree for _, tree in solutions if len(tree) <= self._max_size]
             if trees:
-                errors = reader.find_errors(trees)
+                errors = yield from reader.find_errors(trees)
                 for is_wrong in errors.any(axis=1), errors[:, self._state.examples].any(axis=1):
                     if not is_wrong.all():
                         return [trees[is_wrong.argmin()]]
             yield
         return []
 
-    def _accept_tree(self, reader: TreeReader, tree: Tree) -> None:
-        errors = reader.find_errors([tree])[0]
+    def _accept_tree(self, reader: TreeReader, tree: Tree) -> Work[None]:
+        (errors,) = yield from reader.find_errors([tree])
         if errors[self._state.examples].any():
             raise MachineError(
                 f"{self._grammar.format(np.array(tree))} gives different values when it is "

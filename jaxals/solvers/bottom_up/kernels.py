@@ -1,12 +1,11 @@
-"""The compiled operations on a bank.
+"""The two operations on a bank that evaluate operators: storing and scanning candidates.
 
-An entry's values take one row per chunk of `CHUNK_SIZE` examples. The number of chunks, the
-leaves and the prior are data, so only new operators or a new capacity compile.
+An entry's values take one row per chunk of `CHUNK_SIZE` examples. The number of chunks, the size
+of the hash table, the leaves and the prior are data, so each set of operators compiles once.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -28,6 +27,7 @@ SYMBOL, COST, SIZE, RULE, ARGUMENTS = range(5)  # the columns of a record
 TARGET = 0  # the entry that holds the expected outputs
 REINSERT = -1  # the number of the rule that keeps its argument's record
 ONE_BITS, ZERO_BITS, ALL_BITS = 1, 2, 3
+MATCH, LOOK_UP, APPLY = range(3)  # the modes of a scan
 EMPTY = np.int32(2**31 - 1)
 SLOTS_PER_RECORD = 4
 # So many probes depend only on the low three quarters of each word, which is all that the inverse
@@ -50,36 +50,30 @@ class FunctionSet:
     functions: Sequence[WordFunction] = field(compare=False)
 
 
-class Kernels(NamedTuple):
-    store: Callable[..., Any]
-    match: Callable[..., Any]
-    look_up: Callable[..., Any]
-    apply: Callable[..., Any]
+class Scalars(NamedTuple):
+    """The scalar arguments of a kernel, which are passed as one int32 array."""
+
+    chunk_count: Any
+    slot_count: Any  # The hash table uses this many of the slots.
+    start_tile: Any = 0
+    stop_tile: Any = 0
+    # For `store_candidates`
+    entry_count: Any = 0
+    max_count: Any = 0
+    max_size: Any = 0
+    # For `scan_candidates`
+    mode: Any = MATCH
+    target: Any = TARGET
+    bits: Any = ALL_BITS
 
 
-@lru_cache(maxsize=64)
-def get_kernels(functions: FunctionSet, tile: int, compiler_options: Any) -> Kernels:
-    def compile_kernel(kernel: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        bound = partial(kernel, functions, tile)
-        return jax.jit(bound, compiler_options=dict(compiler_options), **options)
-
-    return Kernels(
-        compile_kernel(_store_candidates, donate_argnums=0),
-        compile_kernel(partial(_scan_candidates, _match_tile)),
-        compile_kernel(partial(_scan_candidates, _look_up_tile)),
-        jax.jit(partial(_apply_function, functions)),
-    )
+class ScanOutput(NamedTuple):
+    summary: Any  # int32: the index of the next tile, and whether the last one has hits
+    hits: Any  # [lane, column + 1]: the last tile's records, then their partners or -1
+    words: Any  # for `APPLY`: [lane, example * word]
+    is_defined: Any  # for `APPLY`: [lane, example]
 
 
-@partial(jax.jit, static_argnums=1)
-def resize_rows(array: Array, row_count: int) -> Array:
-    return lax.pad(array, np.zeros((), array.dtype), [(0, row_count - len(array), 0), (0, 0, 0)])
-
-
-read_rows = jax.jit(gather_rows)
-
-
-@partial(jax.jit, static_argnums=0)
 def _apply_function(functions: FunctionSet, index: Array, *rows: Array) -> tuple[Array, Array]:
     """For arguments [lane, example * word]: the results, and where they are defined."""
     branches = [jax.vmap(function) for function in functions.functions]
@@ -88,12 +82,8 @@ def _apply_function(functions: FunctionSet, index: Array, *rows: Array) -> tuple
     return words.reshape(rows[0].shape), is_defined.reshape(-1, CHUNK_SIZE)
 
 
-def _evaluate_chunk(
-    functions: FunctionSet, values: Array, tile: Tile, chunk: Array, chunk_count: Array
-) -> tuple[Array, Array]:
-    rows = (gather_rows(values, each * chunk_count + chunk) for each in tile.arguments)
-    words, is_defined = _apply_function(functions, tile.function, *rows)
-    return words, lax.reduce_and(is_defined, [1])
+def _gather_arguments(values: Array, tile: Tile, chunk: Array, chunk_count: Array) -> list[Array]:
+    return [gather_rows(values, entries * chunk_count + chunk) for entries in tile.arguments]
 
 
 def _match_row(words: Array, values: Array, row: Array, bits: Any = ALL_BITS) -> Array:
@@ -117,8 +107,9 @@ def _mix_hash(previous: Array, words: Array) -> Array:
     return total ^ total >> half
 
 
-def _get_slots(hashes: Array, offset: Any, slots: Array) -> Array:
-    return lax.rem(hashes.astype(np.uint32) + offset, np.uint32(len(slots))).astype(np.int32)
+def _get_slots(hashes: Array, offset: Any, slot_count: Array) -> Array:
+    indices = lax.rem(hashes.astype(np.uint32) + offset, slot_count.astype(np.uint32))
+    return indices.astype(np.int32)
 
 
 def _create_records(records: Array, tile: Tile) -> Array:
@@ -131,8 +122,8 @@ def _create_records(records: Array, tile: Tile) -> Array:
     return jnp.where(tile.headers[0, RULE] == REINSERT, children[0], created)
 
 
-def _store_candidates(
-    functions: FunctionSet, tile_size: int, arrays: Arrays, table: Array, scalars: Array
+def store_candidates(
+    functions: FunctionSet, tile_size: int, arrays: Arrays, table: Array, packed: Array
 ) -> tuple[Arrays, Array]:
     """Append each candidate that no earlier one with its values matches in both cost and size.
 
@@ -140,7 +131,8 @@ def _store_candidates(
         The arrays; the number of entries, and the first new one that solves the task or `EMPTY`.
         It stops once there are more than `max_count` entries.
     """
-    tile_count, chunk_count, entry_count, max_count, max_size = lax.unstack(scalars)
+    scalars = Scalars(*lax.unstack(packed))
+    chunk_count, max_count, max_size = scalars.chunk_count, scalars.max_count, scalars.max_size
     lanes, staging = lax.iota(np.int32, tile_size), max_count + tile_size
     low_mask = _get_low_mask(arrays.values.dtype)
 
@@ -158,19 +150,20 @@ def _store_candidates(
         (values, records, slots), tile_index, entry_count, solution = carry
         tile = locate_tile(table, tile_index, tile_size)
         created = lax.optimization_barrier(_create_records(records, tile))
-        records = _write_rows(records, created, staging)
+        records = write_rows(records, created, staging)
 
         def stage_chunk(chunk: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             values, low_hash, full_hash, is_valid, solves = carry
-            words, is_defined = _evaluate_chunk(functions, values, tile, chunk, chunk_count)
+            rows = _gather_arguments(values, tile, chunk, chunk_count)
+            words, is_defined = _apply_function(functions, tile.function, *rows)
             words, solves = lax.optimization_barrier(
                 (words, solves & _match_row(words, values, chunk))
             )
             hashes = _mix_hash(low_hash, words & low_mask), _mix_hash(full_hash, words)
             return (
-                _write_rows(values, words, get_staged_row(chunk)),
+                write_rows(values, words, get_staged_row(chunk)),
                 *hashes,
-                is_valid & is_defined,
+                is_valid & lax.reduce_and(is_defined, [1]),
                 solves,
             )
 
@@ -182,7 +175,7 @@ def _store_candidates(
         def probe_slots(carry: Any) -> Any:
             slots, probe, is_pending, owned_slots = carry
             hashes = lax.select(probe < _LOW_PROBE_COUNT, low_hash, full_hash)
-            indices = _get_slots(hashes, probe.astype(np.uint32), slots)
+            indices = _get_slots(hashes, probe.astype(np.uint32), scalars.slot_count)
             indices = lax.optimization_barrier(jnp.where(is_pending, indices, EMPTY))
             # Stored entries and earlier probes have lower claims, and so keep their slots.
             claims = staging + probe * tile_size + lanes
@@ -223,97 +216,107 @@ def _store_candidates(
         return arrays, tile_index + 1, entries[-1] + 1, solution
 
     arrays, _, entry_count, solution = lax.while_loop(
-        lambda carry: (carry[1] < tile_count) & (carry[2] <= max_count),
+        lambda carry: (carry[1] < scalars.stop_tile) & (carry[2] <= max_count),
         store_tile,
-        (arrays, np.int32(0), entry_count, EMPTY),
+        (arrays, scalars.start_tile, scalars.entry_count, EMPTY),
     )
     return arrays, jnp.stack([entry_count, solution])
 
 
-def _write_rows(array: Array, rows: Array, start: Array) -> Array:
+def write_rows(array: Array, rows: Array, start: Array) -> Array:
     return lax.dynamic_update_slice_in_dim(array, rows, start, 0, allow_negative_indices=False)
 
 
-def _scan_candidates(
-    find_partners: Callable[..., Array],
+def scan_candidates(
     functions: FunctionSet,
     tile_size: int,
     arrays: Arrays,
     table: Array,
-    scalars: Array,
-) -> tuple[Array, Array, Array]:
+    packed: Array,
+    operands: Sequence[Array],
+) -> ScanOutput:
     """Stop after the first tile in which a candidate has a partner among the entries.
 
-    Returns:
-        The next tile's index; and for each lane of the last tile, its record and partner or -1.
+    The modes share one kernel so that they share the compiled operators:
+
+    - `MATCH`: the partner is `target`, if the values agree on those of its `bits`.
+    - `LOOK_UP`: it is an entry of the rule's symbol that is likely to have the same values.
+    - `APPLY`: the arguments are `operands`, [lane, example * word] each, and not entries.
     """
-    tile_count, chunk_count, first_tile, *query = lax.unstack(scalars)
+    scalars, values = Scalars(*lax.unstack(packed)), arrays.values
+    chunk_count, is_look_up = scalars.chunk_count, scalars.mode == LOOK_UP
+    operand_count = len(operands[0])
+
+    def pad_operands() -> list[Array]:
+        return [jnp.pad(rows, [(0, tile_size - operand_count), (0, 0)]) for rows in operands]
 
     def scan_tile(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        tile = locate_tile(table, carry[0], tile_size)
-        return carry[0] + 1, find_partners(functions, arrays, tile, chunk_count, *query), tile
+        tile_index, _, _, *results = carry
+        tile = locate_tile(table, tile_index, tile_size)
+        symbols = jnp.repeat(tile.headers[:, SYMBOL], GROUP_SIZE)
 
-    def fill_lanes(value: Any) -> Array:
-        return lax.full((tile_size,), value)
+        def scan_chunk(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            chunk, is_valid, hashes, _, _ = carry
+            rows = lax.cond(
+                scalars.mode == APPLY,
+                pad_operands,
+                lambda: _gather_arguments(values, tile, chunk, chunk_count),
+            )
+            words, is_defined = _apply_function(functions, tile.function, *rows)
+            is_valid &= lax.reduce_and(is_defined, [1])
+            target_row = scalars.target * chunk_count + chunk
+            is_valid, hashes = lax.cond(
+                is_look_up,
+                lambda: (is_valid, _mix_hash(hashes, words & _get_low_mask(values.dtype))),
+                lambda: (is_valid & _match_row(words, values, target_row, scalars.bits), hashes),
+            )
+            return chunk + 1, is_valid, hashes, words, is_defined
+
+        start: Any = np.int32(0), tile.is_valid, symbols.astype(values.dtype), *results
+        _, is_valid, hashes, words, is_defined = lax.while_loop(
+            lambda carry: (carry[0] < chunk_count) & carry[1].any(), scan_chunk, start
+        )
+        partners = lax.cond(
+            is_look_up,
+            lambda: _look_up_partners(arrays, scalars, symbols, is_valid, hashes, words),
+            lambda: jnp.where(is_valid, scalars.target, np.int32(-1)),
+        )
+        return tile_index + 1, partners, tile, words, is_defined
+
+    def fill_lanes(value: Any, *shape: int) -> Array:
+        return lax.full((tile_size, *shape), value)
 
     headers = lax.full((tile_size // GROUP_SIZE, ARGUMENTS), np.int32(0))
-    arguments = [fill_lanes(np.int32(0))] * (arrays.records.shape[1] - ARGUMENTS)
-    next_tile, partners, tile = lax.while_loop(
-        lambda carry: (carry[0] < tile_count) & (carry[1].max() < 0),
+    arguments = [fill_lanes(np.int32(0))] * len(operands)
+    next_tile, partners, tile, words, is_defined = lax.while_loop(
+        lambda carry: (carry[0] < scalars.stop_tile) & (carry[1].max() < 0),
         scan_tile,
         (
-            first_tile,
+            scalars.start_tile,
             fill_lanes(np.int32(-1)),
-            Tile(first_tile, headers, arguments, fill_lanes(False)),
+            Tile(scalars.start_tile, headers, arguments, fill_lanes(False)),
+            fill_lanes(values.dtype.type(0), values.shape[1]),
+            fill_lanes(False, CHUNK_SIZE),
         ),
     )
-    return next_tile, _create_records(arrays.records, tile), partners
-
-
-def _match_tile(
-    functions: FunctionSet,
-    arrays: Arrays,
-    tile: Tile,
-    chunk_count: Array,
-    target: Array,
-    bits: Array,
-) -> Array:
-    """The partner is `target`, if the values agree on those of its bits."""
-
-    def match_chunk(carry: Any) -> Any:
-        chunk, is_equal = carry
-        words, is_defined = _evaluate_chunk(functions, arrays.values, tile, chunk, chunk_count)
-        is_equal &= is_defined & _match_row(
-            words, arrays.values, target * chunk_count + chunk, bits
-        )
-        return chunk + 1, is_equal
-
-    _, is_equal = lax.while_loop(
-        lambda carry: (carry[0] < chunk_count) & carry[1].any(),
-        match_chunk,
-        (np.int32(0), tile.is_valid),
+    return ScanOutput(
+        jnp.stack([next_tile, (partners.max() >= 0).astype(np.int32)]),
+        jnp.column_stack([_create_records(arrays.records, tile), partners]),
+        words[:operand_count],
+        is_defined[:operand_count],
     )
-    return jnp.where(is_equal, target, np.int32(-1))
 
 
-def _look_up_tile(functions: FunctionSet, arrays: Arrays, tile: Tile, chunk_count: Array) -> Array:
-    """The partner is an entry of the rule's symbol that is likely to have the same values."""
+def _look_up_partners(
+    arrays: Arrays, scalars: Scalars, symbols: Array, is_valid: Array, hashes: Array, words: Array
+) -> Array:
+    """`words` are the values on the last chunk, which is the only one that is compared."""
     values, records, slots = arrays
-    low_mask = _get_low_mask(values.dtype)
-
-    def hash_chunk(step: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        words, is_defined = _evaluate_chunk(functions, values, tile, step, chunk_count)
-        return _mix_hash(carry[0], words & low_mask), carry[1] & is_defined, words
-
-    symbols = jnp.repeat(tile.headers[:, SYMBOL], GROUP_SIZE)
-    words = lax.full((len(symbols), values.shape[1]), 0, values.dtype)
-    start = symbols.astype(values.dtype), tile.is_valid, words
-    hashes, is_valid, words = lax.fori_loop(np.int32(0), chunk_count, hash_chunk, start)
     partners = lax.full_like(symbols, -1)
     for probe in reversed(range(_LOW_PROBE_COUNT)):
-        owners = gather_rows(slots, _get_slots(hashes, np.uint32(probe), slots))
+        owners = gather_rows(slots, _get_slots(hashes, np.uint32(probe), scalars.slot_count))
         owners = lax.optimization_barrier(jnp.where(is_valid & (owners != EMPTY), owners, -1))
-        last_chunk = gather_rows(values, (owners + 1) * chunk_count - 1)
-        is_equal = lax.reduce_and((last_chunk ^ words) & low_mask == 0, [1])
+        last_chunk = gather_rows(values, (owners + 1) * scalars.chunk_count - 1)
+        is_equal = lax.reduce_and((last_chunk ^ words) & _get_low_mask(values.dtype) == 0, [1])
         partners = jnp.where(is_equal & (owners >= 0), owners, partners)
     return jnp.where(gather_rows(records, partners)[:, SYMBOL] == symbols, partners, -1)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxals.solvers.bottom_up.bank import Bank, Work
+from jaxals.solvers.bottom_up.bank import Bank
+from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.rules import RuleSet
 from jaxals.solvers.bottom_up.tiles import Block, Rule
 

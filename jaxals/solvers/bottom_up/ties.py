@@ -7,7 +7,7 @@ winner's subtrees afterwards keeps all comparison of trees out of the kernels.
 import math
 from collections.abc import Sequence
 
-from jaxals.solvers.bottom_up.bank import Work
+from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.kernels import COST, RULE, SIZE, SYMBOL
 from jaxals.solvers.bottom_up.levels import Levels
 from jaxals.solvers.bottom_up.trees import Record, Tree, TreeReader

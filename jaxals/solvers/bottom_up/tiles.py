@@ -67,8 +67,14 @@ def batch_blocks(blocks: Iterable[Block], batch_size: int) -> Iterator[list[Bloc
         yield batch
 
 
-def encode_blocks(blocks: Sequence[Block], tile: int, arity: int) -> tuple[NDArray[np.int32], int]:
-    """The table that `locate_tile` reads, and the number of tiles. A tile has one function."""
+class Batch(NamedTuple):
+    """Blocks as tiles. All candidates of a tile have the same function."""
+
+    table: NDArray[np.int32]  # what `locate_tile` reads
+    functions: NDArray[np.intp]  # [tile]
+
+
+def encode_blocks(blocks: Sequence[Block], tile: int, arity: int) -> Batch:
     rows, group_count, groups_per_tile = [], 0, tile // GROUP_SIZE
     for index, (rule, ranges) in enumerate(blocks):
         if index and rule.function != blocks[index - 1].rule.function:
@@ -84,7 +90,8 @@ def encode_blocks(blocks: Sequence[Block], tile: int, arity: int) -> tuple[NDArr
         group_count += math.prod(radices)
     table = np.full((MAX_BLOCKS, len(rows[0])), _UNUSED_GROUP, np.int32)
     table[: len(rows)] = rows
-    return table, -(-group_count // groups_per_tile)
+    block_indices = table[:, 0].searchsorted(np.arange(0, group_count, groups_per_tile), "right")
+    return Batch(table, table[block_indices - 1, 1].astype(np.intp))
 
 
 class Tile(NamedTuple):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from jaxals.priors.tables import FRACTION_BITS
 from jaxals.solvers.bottom_up.bank import Bank
+from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.kernels import ARGUMENTS, RULE, TARGET
 from jaxals.solvers.bottom_up.rules import RuleSet
 
@@ -74,17 +75,17 @@ class TreeReader:
         cost = sum(self._rules.rules[token].cost for token in tree)
         return RankedTree(compute_kt(cost, len(tree)), tree)
 
-    def evaluate_records(self, records: NDArray[np.int32]) -> NDArray[Any]:
+    def evaluate_records(self, records: NDArray[np.int32]) -> Work[NDArray[Any]]:
         """The words [candidate, example, word] on the bank's own examples."""
         words = self._bank.read_values(records[:, ARGUMENTS])
         for number in np.unique(records[:, RULE]):
             rule, rows = self._rules.rules[number], records[:, RULE] == number
             others = records[rows, ARGUMENTS + 1 : ARGUMENTS + len(rule.arguments)].T
             arguments = [words[rows], *map(self._bank.read_values, others)]
-            words[rows] = self._bank.apply(rule.function, arguments)[0]
+            words[rows] = (yield from self._bank.apply(rule.function, arguments))[0]
         return words
 
-    def evaluate_trees(self, trees: Sequence[Tree]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    def evaluate_trees(self, trees: Sequence[Tree]) -> Work[tuple[NDArray[Any], NDArray[np.bool_]]]:
         """The words [tree, example, word], and whether all nodes are defined [tree, example]."""
         nodes: dict[tuple[int, ...], int] = {}  # the index of each distinct rule with its children
         heights, roots = [0] * len(self._seeds), []
@@ -103,11 +104,12 @@ class TreeReader:
         words[: len(self._seeds)], is_defined = self._seeds, np.ones(words.shape[:2], bool)
         for (_, function, _), group in sorted(groups.items()):
             parents, *columns = np.array(group).T
-            words[parents], exists = self._bank.apply(function, [words[each] for each in columns])
+            arguments = [words[column] for column in columns]
+            words[parents], exists = yield from self._bank.apply(function, arguments)
             is_defined[parents] = exists & is_defined[columns].all(axis=0)
         return words[roots], is_defined[roots]
 
-    def find_errors(self, trees: Sequence[Tree]) -> NDArray[np.bool_]:
+    def find_errors(self, trees: Sequence[Tree]) -> Work[NDArray[np.bool_]]:
         """[tree, example]: where a tree does not give the expected output."""
-        words, is_defined = self.evaluate_trees(trees)
+        words, is_defined = yield from self.evaluate_trees(trees)
         return ~is_defined | (words != self._seeds[TARGET]).any(axis=2)
