@@ -1,5 +1,20 @@
 """Levin search and adaptive Levin search on accelerators."""
 
+# Each module is imported when one of its names is first used.
+__lazy_modules__ = [
+    "jaxals.bits", "jaxals.operators",
+    "jaxals.engine.evaluation", "jaxals.engine.tracing", "jaxals.errors", "jaxals.grammar",
+    "jaxals.grammar.enumeration", "jaxals.language", "jaxals.learning.adapt", "jaxals.learning.als",
+    "jaxals.learning.hill_climb", "jaxals.learning.improve", "jaxals.learning.mining",
+    "jaxals.machine", "jaxals.machines.all_of", "jaxals.machines.conformance",
+    "jaxals.output_machine", "jaxals.priors.address", "jaxals.priors.context",
+    "jaxals.priors.derivation", "jaxals.priors.interface", "jaxals.runtime.driver",
+    "jaxals.solvers.census", "jaxals.solvers.multi_task", "jaxals.solvers.result",
+    "jaxals.solvers.sampling", "jaxals.solvers.search",
+]  # fmt: skip
+
+import jaxals.bits
+import jaxals.operators  # noqa: F401
 from jaxals.engine.evaluation import Outcomes, evaluate
 from jaxals.engine.tracing import code_length, trace, trace_derivation
 from jaxals.errors import InputError, MachineError

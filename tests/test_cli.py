@@ -10,7 +10,7 @@ from jaxals.engine.executors import Executor
 from jaxals.machines import Maze, MazeMachine
 from tests.conftest import ROOT
 from tests.mazes import skewed_prior
-from tests.processes import DATA
+from tests.processes import DATA, run_script
 
 SEVEN_GOALS = DATA / "seven-goals.txt"
 SOLVE_KEYS = {
@@ -176,3 +176,19 @@ finally:
     modules = set(completed.stdout.split())
     assert "jaxals.cli.machines.maze" in modules
     assert not modules & {"rich", "matplotlib", "jaxals.cli.machines.ant"}
+    if sys.version_info >= (3, 15):  # Earlier versions ignore `__lazy_modules__`.
+        unused = "cli.commands.learn", "learning.mining", "machines.ant", "machines.sygus"
+        assert not modules & {f"jaxals.{name}" for name in unused}
+
+
+def test_the_package_exposes_its_public_modules_and_imports_lazily():
+    script = """
+import sys, jaxals, jaxals.machines
+print("jax" in sys.modules, jaxals.bits.Packed.__name__, jaxals.operators.__name__)
+"""
+    imports_eagerly = str(sys.version_info < (3, 15))
+    assert run_script(script).stdout.split() == [imports_eagerly, "Packed", "jaxals.operators"]
+
+
+def test_a_mistyped_verb_gets_a_suggestion(cli):
+    assert "Did you mean 'solve'?" in cli("solv").err

@@ -3,27 +3,22 @@
 import gc
 import sys
 
-import typer
-
-from jaxals import InputError, MachineError
-from jaxals.cli.app import build_app
-from jaxals.cli.invocation import EXIT_ERROR
-from jaxals.cli.report import print_diagnostic
+_GC_THRESHOLD = 20_000  # allocations between two collections; tracing makes many, and frees few
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit. `arguments` defaults to those of the process."""
-    if arguments is None:
-        # The imported modules live until exit, so no garbage collection needs to traverse them.
+    owns_process = arguments is None
+    if owns_process:
+        gc.disable()
+    from jaxals.cli.app import run_app
+
+    if owns_process:
+        # The imported modules live until exit, so no collection needs to traverse them.
         gc.freeze()
-    try:
-        exit_code = build_app()(args=arguments, prog_name="jaxals", standalone_mode=False)
-    except (InputError, MachineError) as error:
-        print_diagnostic(f"error: {error}")
-        exit_code = EXIT_ERROR
-    except typer.TyperException as error:
-        # Typer's usage errors quote the arguments, which may contain control characters.
-        if message := error.format_message():
-            print_diagnostic(f"error: {message} (see --help)")
-        exit_code = EXIT_ERROR
+        gc.set_threshold(_GC_THRESHOLD)
+        gc.enable()
+    exit_code = run_app(arguments)
+    if owns_process:
+        gc.freeze()  # The collections at exit would take longer than a small search.
     sys.exit(exit_code)

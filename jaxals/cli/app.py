@@ -1,7 +1,10 @@
 """Assembles the typer application from the verbs and the machines."""
 
+__lazy_modules__ = ["jaxals.cli.user_machine"]
+
 import inspect
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,43 +15,55 @@ from typer.core import TyperGroup
 from typer.main import get_command
 
 import jaxals
-from jaxals.cli.commands import census, demo, improve, learn, mine, run, sample, solve
+from jaxals import InputError, MachineError
 from jaxals.cli.files import check_output_paths
+from jaxals.cli.invocation import EXIT_ERROR
 from jaxals.cli.jax_setup import configure_compilation_cache, initialize_hosts
 from jaxals.cli.machines import list_machine_names, load_machine_command
 from jaxals.cli.problem import MachineCommand
+from jaxals.cli.report import print_diagnostic
 from jaxals.cli.user_machine import create_user_command
 
 # A command takes an `invocation` and its typer options, and returns whether it succeeded.
 Command = Callable[..., bool]
 
-_VERBS: dict[str, Command] = {
-    "solve": solve.solve_task,
-    "run": run.run_program,
-    "learn": learn.learn_prior,
-    "improve": improve.improve_reward,
-    "sample": sample.sample_programs,
-    "census": census.count_solutions,
+# The function of each verb, in the module of that name in `jaxals.cli.commands`.
+_VERBS = {
+    "demo": "run_demo",
+    "solve": "solve_task",
+    "run": "run_program",
+    "learn": "learn_prior",
+    "improve": "improve_reward",
+    "sample": "sample_programs",
+    "census": "count_solutions",
+    "mine": "mine_sequences",
 }
 _EPILOG = "In place of a built-in machine, name your own as module:factory."
 _HOSTS_PANEL = "Several hosts"
 
 
-def build_app() -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-    app.callback()(_apply_global_options)
-    app.command("demo")(_create_callback(demo.run_demo, reads_files=False))
-    for name, verb in _VERBS.items():
-        group = typer.Typer(
-            cls=_LazyMachineGroup, help=verb.__doc__, epilog=_EPILOG, no_args_is_help=True
-        )
-        app.add_typer(group, name=name)
-    group = typer.Typer(
-        help="Solve many tasks, and learn from each solution.", no_args_is_help=True
+def run_app(arguments: list[str] | None) -> int:
+    """Run a command, and return its exit code."""
+    app = typer.Typer(
+        cls=_LazyVerbGroup,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
     )
-    group.command("sequence")(_create_callback(mine.mine_sequences, reads_files=True))
-    app.add_typer(group, name="mine")
-    return app
+    app.callback()(_apply_global_options)
+    try:
+        return app(args=arguments, prog_name="jaxals", standalone_mode=False)
+    except (InputError, MachineError) as error:
+        print_diagnostic(f"error: {error}")
+    except typer.TyperException as error:
+        # Typer's usage errors quote the arguments, which may contain control characters.
+        if message := error.format_message():
+            print_diagnostic(f"error: {message} (see --help)")
+    return EXIT_ERROR
+
+
+def _load_verb(name: str) -> Command:
+    return getattr(import_module(f"jaxals.cli.commands.{name}"), _VERBS[name])
 
 
 def _print_version(requested: bool) -> None:
@@ -77,6 +92,30 @@ def _apply_global_options(
     configure_compilation_cache()
 
 
+class _LazyVerbGroup(TyperGroup):
+    """The verbs. Only the one that runs is imported."""
+
+    def __init__(self, **settings: Any) -> None:
+        # Typer lists the keys in the help, and suggests them after a typing error.
+        super().__init__(**settings | {"commands": dict.fromkeys(_VERBS)})
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in _VERBS:
+            return None
+        verb = _load_verb(cmd_name)
+        if cmd_name == "demo":
+            return _create_command(cmd_name, verb, reads_files=False)
+        if cmd_name == "mine":
+            commands = {"sequence": _create_command("sequence", verb, reads_files=True)}
+            help_text = "Solve many tasks, and learn from each solution."
+            return TyperGroup(
+                name=cmd_name, commands=commands, help=help_text, no_args_is_help=True
+            )
+        return _LazyMachineGroup(
+            name=cmd_name, help=verb.__doc__, epilog=_EPILOG, no_args_is_help=True
+        )
+
+
 class _LazyMachineGroup(TyperGroup):
     """The subcommands of a verb, one per machine. Building all of them would slow start-up."""
 
@@ -93,10 +132,8 @@ class _LazyMachineGroup(TyperGroup):
         if self.name == "census" and machine.census:
             command = machine.census
         else:
-            command = _bind_machine(_VERBS[str(self.name)], machine, self.name == "learn")
-        app = typer.Typer(add_completion=False)
-        app.command(cmd_name)(_create_callback(command, reads_files=machine.metavar == "FILE"))
-        return get_command(app)
+            command = _bind_machine(_load_verb(str(self.name)), machine, self.name == "learn")
+        return _create_command(cmd_name, command, reads_files=machine.metavar == "FILE")
 
 
 def _bind_machine(verb: Command, machine: MachineCommand, variadic: bool) -> Command:
@@ -122,7 +159,7 @@ def _bind_machine(verb: Command, machine: MachineCommand, variadic: bool) -> Com
     return run_verb
 
 
-def _create_callback(command: Command, reads_files: bool) -> Callable[..., None]:
+def _create_command(name: str, command: Command, reads_files: bool) -> Any:
     """Expand the `invocation` parameter into options, check the paths and set the exit code."""
     invocation_type = _get_parameters(command)["invocation"].annotation
     invocation_options = _get_parameters(invocation_type)
@@ -137,7 +174,9 @@ def _create_callback(command: Command, reads_files: bool) -> Callable[..., None]
         raise typer.Exit(invocation.get_exit_code(succeeded))
 
     _set_interface(run_command, command_options | invocation_options, command.__doc__)
-    return run_command
+    app = typer.Typer(add_completion=False)
+    app.command(name)(run_command)
+    return get_command(app)
 
 
 def _get_parameters(function: Callable[..., Any], skip: str = "") -> dict[str, inspect.Parameter]:

@@ -1,5 +1,18 @@
 """The built-in machines and their tasks. All run on the public protocol."""
 
+# Each module is imported when one of its names is first used.
+__lazy_modules__ = [
+    "jaxals.machines.ant.census", "jaxals.machines.ant.io", "jaxals.machines.ant.machine",
+    "jaxals.machines.controller.environment", "jaxals.machines.controller.machine",
+    "jaxals.machines.controller_file", "jaxals.machines.examples.io",
+    "jaxals.machines.examples.machine", "jaxals.machines.maze.io", "jaxals.machines.maze.machine",
+    "jaxals.machines.sequence.io", "jaxals.machines.sequence.machine",
+    "jaxals.machines.sequence.prior", "jaxals.machines.sequence.table", "jaxals.machines.sygus.io",
+    "jaxals.machines.turing.census", "jaxals.machines.turing.distribution",
+    "jaxals.machines.turing.long_run", "jaxals.machines.turing.machine",
+    "jaxals.machines.weights.machine", "jaxals.machines.weights_task", "jaxals.machines.world",
+]  # fmt: skip
+
 from jaxals.machines.ant.census import count_trees
 from jaxals.machines.ant.io import Trail
 from jaxals.machines.ant.machine import AntMachine
