@@ -6,7 +6,7 @@ any derivative, evaluates blocks of trees in lockstep, in loops of a fixed lengt
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -175,6 +175,11 @@ class BatchEvaluator:
             return lax.select(lax.broadcast_in_dim(is_defined, leaf.shape, [0]), leaf, filler)
 
         return jax.tree.map(mask_values, values), is_defined
+
+
+@lru_cache(maxsize=16)
+def get_evaluator(table: ProductionTable, is_cpu: bool) -> BatchEvaluator:
+    return BatchEvaluator(table, is_cpu)
 
 
 def measure_trees(table: ProductionTable, programs: Array) -> Array:

@@ -1,7 +1,7 @@
 """A grammar as a machine, which reads a tree in prefix order and then evaluates it."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from jaxals.bits import Packed, lookup
 from jaxals.engine.tuning import get_devices
 from jaxals.errors import InputError, require_between
-from jaxals.grammar.batch import BatchEvaluator
+from jaxals.grammar.batch import get_evaluator
 from jaxals.grammar.evaluation import StackMachine
 from jaxals.grammar.productions import Production, ProductionTable
 from jaxals.grammar.text import format_tree, parse_tree
@@ -126,17 +126,13 @@ class Grammar(OutputMachine):
             if is_single := not batch_shape and not is_traced(programs):
                 programs = self.language.validate_program(programs)
                 self._require_tree(programs)
-            evaluator = self._evaluators[get_devices()[0].platform == "cpu"]
+            evaluator = get_evaluator(table, is_cpu=get_devices()[0].platform == "cpu")
             outputs = evaluator.compute_outputs(programs.reshape(-1, programs.shape[-1]), columns)
             if is_traced(outputs) and is_too_wide:
                 raise InputError("the outputs have 64 bits: turn on jax_enable_x64 to trace them")
             if not is_traced(outputs) and (is_single or is_too_wide):
                 outputs = jax.tree.map(np.array, outputs)
             return jax.tree.map(lambda leaf: leaf.reshape(batch_shape + leaf.shape[1:]), outputs)
-
-    @cached_property
-    def _evaluators(self) -> list[BatchEvaluator]:
-        return [BatchEvaluator(self.table, is_cpu) for is_cpu in (False, True)]
 
     def _require_tree(self, program: NDArray[np.int32]) -> None:
         pending = [0]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
+import cloudpickle  # type: ignore[import-untyped]
 import jax
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from jaxals.grammar.declarations import Application, Constant, Operator
 from jaxals.grammar.values import TypedFunction, ValueType, WordFormat, WordFunction
 
 MAX_ARITY = 8
-HOLE = re.compile(r"\{(\d+)\}")
+_HOLE = re.compile(r"\{\d+\}")
 
 
 class Production(NamedTuple):
@@ -23,9 +24,14 @@ class Production(NamedTuple):
 
     nonterminal: int
     arguments: tuple[int, ...]
-    template: str
+    literals: tuple[str, ...]  # its text before, between and after the arguments
     operator: Operator | None  # None for a leaf
     source: int  # an index into the functions, or for a leaf into the inputs and then the constants
+
+    @property
+    def template(self) -> str:
+        """Its text, with `{0}`, `{1}`, ... for the arguments."""
+        return fill_template(self, [f"{{{index}}}" for index in range(len(self.arguments))])
 
     @property
     def is_symmetric(self) -> bool:
@@ -45,6 +51,7 @@ class ProductionTable:
                 isinstance(rule, tuple) and len(rule) == 2 and isinstance(rule[1], list | tuple)
             ):
                 raise InputError(f"nonterminal {name!r} must map to (type, [productions])")
+        self._rules = {name: (rule[0], list(rule[1])) for name, rule in rules.items()}
         self.nonterminals = list(rules)
         self.types = [ValueType.create(rule[0], repr(name)) for name, rule in rules.items()]
         declared = [(n, each) for n, rule in enumerate(rules.values()) for each in rule[1]]
@@ -71,6 +78,10 @@ class ProductionTable:
         for name, size in zip(self.nonterminals, self.min_sizes, strict=True):
             if size == math.inf:
                 raise InputError(f"nonterminal {name!r} derives no finite tree")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process traces the operators again. `pickle` alone would refuse a lambda."""
+        return _load_table, (cloudpickle.dumps(self._rules),)
 
     @property
     def max_arity(self) -> int:
@@ -118,7 +129,8 @@ class ProductionTable:
 
     def _create_production(self, nonterminal: int, declared: Any) -> Production:
         if isinstance(declared, str):
-            return Production(nonterminal, (), declared, None, [*self.input_types].index(declared))
+            source = [*self.input_types].index(declared)
+            return Production(nonterminal, (), (declared,), None, source)
         if isinstance(declared, Application):
             return self._create_application(nonterminal, *declared)
         if isinstance(declared, int | float | np.generic):
@@ -130,7 +142,7 @@ class ProductionTable:
             )
         self.constants = np.vstack([self.constants, self._encode_constant(nonterminal, declared)])
         source = len(self.input_types) + len(self.constants) - 1
-        return Production(nonterminal, (), declared.text, None, source)
+        return Production(nonterminal, (), (declared.text,), None, source)
 
     def _encode_constant(self, nonterminal: int, constant: Constant) -> NDArray[Any]:
         value_type, subject = self.types[nonterminal], f"constant {constant.text}"
@@ -150,10 +162,12 @@ class ProductionTable:
         for name in names:
             if name not in self.nonterminals:
                 raise InputError(f"{subject} takes {name!r}, which is none of {self.nonterminals}")
-        holes = [f"{{{index}}}" for index in range(len(names))]
-        template = operator.template or f"({' '.join([operator.name, *holes])})"
-        if [match[0] for match in HOLE.finditer(template)] != holes:
-            raise InputError(f"the template of {subject} must hold {' '.join(holes)}, in order")
+        literals = [f"({operator.name} ", *" " * (len(names) - 1), ")"]
+        if operator.template:
+            holes = [f"{{{index}}}" for index in range(len(names))]
+            if _HOLE.findall(operator.template) != holes:
+                raise InputError(f"the template of {subject} must hold {' '.join(holes)}, in order")
+            literals = _HOLE.split(operator.template)
         arguments = tuple(map(self.nonterminals.index, names))
         types = tuple(self.types[each] for each in arguments), self.types[nonterminal]
         function = self.word_format.trace_operator(operator, *types, subject)
@@ -161,11 +175,14 @@ class ProductionTable:
         if (source := digests.index(function.digest)) == len(self.functions):
             self.typed_functions.append(function)
             self.functions.append(self.word_format.convert_function(function, subject))
-        return Production(nonterminal, arguments, template, operator, source)
+        return Production(nonterminal, arguments, tuple(literals), operator, source)
+
+
+def _load_table(rules: bytes) -> ProductionTable:
+    return ProductionTable(cloudpickle.loads(rules))
 
 
 def fill_template(production: Production, arguments: Sequence[str]) -> str:
     """The text of a production, given that of each argument."""
-    if not arguments:
-        return production.template
-    return HOLE.sub(lambda match: arguments[int(match[1])], production.template)
+    pairs = zip(production.literals, [*arguments, ""], strict=True)
+    return "".join(literal + argument for literal, argument in pairs)

@@ -1,17 +1,35 @@
 """The text of a tree in both directions. Neither recurses, so depth needs no limit of its own."""
 
+import heapq
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
 from jaxals.errors import InputError
-from jaxals.grammar.productions import HOLE, Production, fill_template
-from jaxals.language import OPEN
+from jaxals.grammar.productions import Production, fill_template
+from jaxals.language import MAX_CELLS, OPEN
 
-MAX_SYMBOLS = 2**16
-_SYMBOL = re.compile(r'"[^"]*"|\|[^|]*\||[()]|[^\s()]+')
+MAX_CHARACTERS = 2**20
+_SYMBOL = re.compile(r'"[^"]*"|\|[^|]*\||[(),]|[^\s(),]+')
+_SEPARATOR = r"(?:\s++|(?<=[(),])|(?=[(),]))"  # what a space in a template matches
 
-# For each nonterminal that derives the term at some index: the tokens, and the index after it
-Derivations = dict[int, tuple[list[int], int]]
+
+class _Item(NamedTuple):
+    """A production whose text has been read up to one of its arguments, or to its end.
+
+    Items are ordered by `end`, and then by the preference for their derivations.
+    """
+
+    end: int
+    open_count: int
+    size: int
+    tokens: tuple[int, ...]
+    start: int
+    nonterminal: int
+    argument_count: int  # that have been read
 
 
 def format_tree(productions: Sequence[Production], program: Sequence[int]) -> str:
@@ -31,50 +49,99 @@ def format_tree(productions: Sequence[Production], program: Sequence[int]) -> st
 
 def parse_tree(productions: Sequence[Production], text: str) -> list[int]:
     """The tokens of the shortest derivation, and of those the first. `?` ends the tokens."""
-    symbols = _SYMBOL.findall(text[: 16 * MAX_SYMBOLS + 1])
-    if len(symbols) > MAX_SYMBOLS or len(text) > 16 * MAX_SYMBOLS:
-        raise InputError(f"the text is too long: the limit is {MAX_SYMBOLS:,} symbols")
-    patterns = [_SYMBOL.findall(each.template) for each in productions]
-    known = {"?"}.union(*patterns)
-    for symbol in symbols:
-        if symbol not in known:
-            raise InputError(f"{symbol[:40]!r} is not in the grammar")
-    if symbols.count("(") != symbols.count(")"):
-        raise InputError(f"the text has {symbols.count('(')} ( but {symbols.count(')')} )")
-    table: list[Derivations] = [{} for _ in range(len(symbols) + 1)]
-
-    def match_production(token: int, index: int) -> tuple[list[int], int] | None:
-        tokens, arguments = [token], productions[token].arguments
-        for part in patterns[token]:
-            if hole := arguments and HOLE.fullmatch(part):
-                if not (child := table[index].get(arguments[int(hole[1])])):
-                    return None
-                tokens, index = tokens + child[0], child[1]
-            elif symbols[index : (index := index + 1)] != [part]:
-                return None
-        return tokens, index
-
-    for index, symbol in reversed(list(enumerate(symbols))):
-        derivations, has_changed = table[index], symbol != ")"
-        if symbol == "?":
-            derivations.update({each.nonterminal: ([OPEN], index + 1) for each in productions})
-        while has_changed:  # A chain production depends on another derivation of the same term.
-            has_changed = False
-            for token, production in enumerate(productions):
-                new, old = match_production(token, index), derivations.get(production.nonterminal)
-                if new and (not old or _get_order(new) < _get_order(old)):
-                    derivations[production.nonterminal], has_changed = new, True
-    tokens, end = table[0].get(0, ([], -1))
-    if end != len(symbols):
-        failed = [n for n, symbol in enumerate(symbols) if symbol == "(" and not table[n]]
-        term = " ".join(symbols[failed[-1] if failed else 0 :][:12])
-        raise InputError(f"the grammar does not derive the term that starts with {term!r:.80}")
+    max_length = MAX_CELLS * max(len(production.template) for production in productions)
+    if len(text) > MAX_CHARACTERS or len("".join(text.split())) > max(max_length, 2**12):
+        raise InputError(f"the text is too long for a tree of at most {MAX_CELLS:,} nodes")
+    text = text.strip()
+    tokens, index = _derive_text(productions, text)
+    if not tokens:
+        raise InputError(_describe_error(productions, text, index))
     length = len(tokens) - tokens.count(OPEN)
     if OPEN in tokens[:length]:
         raise InputError("only the last subtrees of a program can be ?")
-    return tokens[:length]
+    return list(tokens[:length])
 
 
-def _get_order(derivation: tuple[list[int], int]) -> tuple[int, int, list[int]]:
-    tokens, end = derivation
-    return -end, len(tokens), tokens
+def _derive_text(productions: Sequence[Production], text: str) -> tuple[tuple[int, ...], int]:
+    """Earley's parser on characters, since a template may be any text, infix ones included.
+
+    Returns:
+        The best derivation's tokens, if there is one; and the furthest index that was reached.
+    """
+    # Both are by the start and the nonterminal of a subtree.
+    waiting_items = defaultdict[tuple[int, int], list[_Item]](list)
+    complete_items = defaultdict[tuple[int, int], list[_Item]](list)
+    heap: list[_Item] = []
+    visited: set[tuple[int, ...]] = set()
+
+    def read_literal(item: _Item) -> None:
+        literals = ("?",) if item.tokens[0] == OPEN else productions[item.tokens[0]].literals
+        if match := _compile_literals(literals)[item.argument_count].match(text, item.end):
+            heapq.heappush(heap, item._replace(end=match.end()))
+
+    def predict_items(index: int, nonterminal: int) -> None:
+        tokens = [n for n, p in enumerate(productions) if p.nonterminal == nonterminal]
+        for token in OPEN, *tokens:
+            read_literal(_Item(index, int(token == OPEN), 1, (token,), index, nonterminal, 0))
+
+    def append_argument(parent: _Item, child: _Item) -> None:
+        counts = parent.open_count + child.open_count, parent.size + child.size
+        header = parent.start, parent.nonterminal, parent.argument_count + 1
+        read_literal(_Item(child.end, *counts, parent.tokens + child.tokens, *header))
+
+    predict_items(index := 0, 0)
+    while heap:
+        item = heapq.heappop(heap)
+        index, token = item.end, item.tokens[0]
+        arguments = () if token == OPEN else productions[token].arguments
+        is_complete = item.argument_count == len(arguments)
+        state = (item.nonterminal,) if is_complete else (token, item.argument_count)
+        if (item.start, index, *state) in visited:
+            continue
+        visited.add((item.start, index, *state))
+        if not is_complete:
+            subtree = index, arguments[item.argument_count]
+            if subtree not in waiting_items:
+                predict_items(*subtree)
+            waiting_items[subtree].append(item)
+            for child in complete_items[subtree]:
+                append_argument(item, child)
+        elif (item.start, index, item.nonterminal) == (0, len(text), 0):
+            return item.tokens, index
+        else:
+            complete_items[item.start, item.nonterminal].append(item)
+            for parent in waiting_items[item.start, item.nonterminal]:
+                append_argument(parent, item)
+    return (), index
+
+
+@lru_cache(maxsize=2**12)
+def _compile_literals(literals: tuple[str, ...]) -> list[re.Pattern[str]]:
+    """A pattern for each part of a template. White space may stand between any two symbols."""
+    patterns = []
+    for index, literal in enumerate(literals):
+        literal = literal.lstrip() if index == 0 else literal
+        literal = literal.rstrip() if index == len(literals) - 1 else literal
+        spans = [(0, 0), *(match.span() for match in _SYMBOL.finditer(literal))]
+        pattern = ""
+        for (_, previous_end), (start, end) in pairwise(spans):
+            pattern += _SEPARATOR if start > previous_end else r"\s*+"
+            pattern += re.escape(literal[start:end])
+        patterns.append(re.compile(pattern + _SEPARATOR * (spans[-1][1] < len(literal))))
+    return patterns
+
+
+def _describe_error(productions: Sequence[Production], text: str, index: int) -> str:
+    """Why no derivation reads `text` past `index`."""
+    templates = " ".join(production.template for production in productions)
+    word_start = index - len(re.split(r"[\s(),]", text[:index])[-1])
+    for symbol in _SYMBOL.findall(text, word_start):
+        if any(word not in templates for word in re.findall(r"\w+|[^?(),]", symbol)):
+            return f"{symbol[:40]!r} is not in the grammar"
+    if text.count("(") != text.count(")"):
+        return f"the text has {text.count('(')} ( but {text.count(')')} )"
+    starts = [0]
+    for match in re.finditer("[()]", text[:index]):
+        starts = [*starts, match.start()] if match[0] == "(" else starts[:-1] or [0]
+    term = " ".join(_SYMBOL.findall(text, starts[-1])[:12])
+    return f"the grammar does not derive the term that starts with {term!r:.80}"

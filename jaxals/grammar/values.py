@@ -199,7 +199,7 @@ class WordFormat(NamedTuple):
 
     def _trace(self, function: Callable[..., Any], arguments: Sequence[Any], subject: str) -> Any:
         try:
-            with self.scope_x64(), jax.disable_jit(False):
+            with self.scope_x64(), jax.disable_jit(False), jax.numpy_dtype_promotion("standard"):
                 return jax.make_jaxpr(function)(*arguments)
         except Exception as error:
             first_line = str(error).partition("\n")[0]

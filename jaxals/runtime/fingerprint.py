@@ -19,6 +19,7 @@ import numpy as np
 from jaxals.engine.lanes import get_program_fields
 from jaxals.engine.random_runs import log_random_runs
 from jaxals.engine.rules import Rules, trace_rules
+from jaxals.grammar import Grammar
 from jaxals.language import OPEN
 from jaxals.machine import Machine, Task
 from jaxals.snapshot import convert_to_numpy, digest_user_code, get_attributes
@@ -55,6 +56,8 @@ def compute_fingerprint(config: RunConfig) -> dict[str, str]:
         "machine (random runs)": _probe_rules(rules, task),
     }
     python_version = "{}.{}".format(*sys.version_info)
+    if _contains_grammar(machine):  # Its digest depends on how jaxals holds and traces operators.
+        python_version += f", jax {jax.__version__}, {_get_build()}"
     for name, code in {"machine": machine, **config.functions}.items():
         parts[f"{name} (compiled by Python {python_version})"] = digest_user_code(code)
     return {name: digest_tree(part) for name, part in parts.items()}
@@ -80,6 +83,11 @@ def digest_tree(tree: Any) -> str:
         else:
             digest.update(repr(leaf).encode() + b"\0")
     return digest.hexdigest()
+
+
+def _contains_grammar(machine: Any) -> bool:
+    inner = getattr(machine, "machine", None)
+    return isinstance(machine, Grammar) or (isinstance(inner, Machine) and _contains_grammar(inner))
 
 
 def _get_build() -> str:
