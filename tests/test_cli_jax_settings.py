@@ -8,18 +8,18 @@ import sys
 import pytest
 
 from tests.conftest import ROOT
-from tests.processes import DATA
+from tests.processes import DATA, start_command
 
 # Replaces the connection to the coordinator by a function that records its arguments.
 SCRIPT = """
 import json, sys, jax
-from jaxals.cli import main
+from jaxals.cli import main, report
 recorded = {}
 jax.distributed.initialize = lambda *args, **kwargs: recorded.update(kwargs)
 try:
     main(sys.argv[1:])
 except SystemExit:
-    print(json.dumps(jax.config.values | recorded, default=str))
+    report.print_text(json.dumps(jax.config.values | recorded, default=str))
 """
 HOST_OPTIONS = "--coordinator", "127.0.0.1:7000", "--processes", "2"
 RUN = "run", "maze", DATA / "small.txt", "--program", "to-wall left"
@@ -75,3 +75,16 @@ def test_a_coordinator_without_a_valid_port_is_refused(cli, monkeypatch, address
     completed = cli("--coordinator", address, "--processes", 2, "demo")
     assert completed.code == 2
     assert "--coordinator must be HOST:PORT" in completed.err
+
+
+def test_a_truncated_cache_entry_is_replaced_without_a_warning(tmp_path):
+    def run_command():
+        process = start_command(*RUN, "--json", JAX_COMPILATION_CACHE_DIR=str(tmp_path))
+        out, err = process.communicate(timeout=180)
+        assert (json.loads(out)["status"], "cache" in err) == ("incomplete", False)
+
+    run_command()
+    [path] = tmp_path.glob("*-cache")
+    path.write_bytes(path.read_bytes()[:100])
+    run_command()
+    assert path.stat().st_size > 1000

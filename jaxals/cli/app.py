@@ -21,7 +21,7 @@ from jaxals.cli.invocation import EXIT_ERROR
 from jaxals.cli.jax_setup import configure_compilation_cache, initialize_hosts
 from jaxals.cli.machines import list_machine_names, load_machine_command
 from jaxals.cli.problem import MachineCommand
-from jaxals.cli.report import print_diagnostic
+from jaxals.cli.report import print_diagnostic, reserve_standard_output
 from jaxals.cli.user_machine import create_user_command
 
 # A command takes an `invocation` and its typer options, and returns whether it succeeded.
@@ -133,7 +133,7 @@ class _LazyMachineGroup(TyperGroup):
             command = machine.census
         else:
             command = _bind_machine(_load_verb(str(self.name)), machine, self.name == "learn")
-        return _create_command(cmd_name, command, reads_files=machine.metavar == "FILE")
+        return _create_command(cmd_name, command, machine.metavar == "FILE", ":" in cmd_name)
 
 
 def _bind_machine(verb: Command, machine: MachineCommand, variadic: bool) -> Command:
@@ -159,7 +159,9 @@ def _bind_machine(verb: Command, machine: MachineCommand, variadic: bool) -> Com
     return run_verb
 
 
-def _create_command(name: str, command: Command, reads_files: bool) -> Any:
+def _create_command(
+    name: str, command: Command, reads_files: bool, runs_user_code: bool = False
+) -> Any:
     """Expand the `invocation` parameter into options, check the paths and set the exit code."""
     invocation_type = _get_parameters(command)["invocation"].annotation
     invocation_options = _get_parameters(invocation_type)
@@ -170,6 +172,8 @@ def _create_command(name: str, command: Command, reads_files: bool) -> Any:
         task_files = [sources] if isinstance(sources, str) else sources
         check_output_paths(values, list(map(Path, task_files)))
         invocation = invocation_type(**{name: values.pop(name) for name in invocation_options})
+        if runs_user_code and invocation.as_json:
+            reserve_standard_output()
         succeeded = command(invocation=invocation, **values)
         raise typer.Exit(invocation.get_exit_code(succeeded))
 

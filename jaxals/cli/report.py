@@ -1,11 +1,25 @@
 """All text that commands print. Control characters are escaped here, and no markup is parsed."""
 
 import json
-from typing import Any
+import os
+import sys
+from typing import Any, TextIO
 
 import typer
 
 Fields = dict[str, Any]
+
+_report_file: TextIO | None = None  # None stands for `sys.stdout`
+
+
+def reserve_standard_output() -> None:
+    """Send all other output of this process and its children to standard error, until exit."""
+    global _report_file
+    if sys.stdout is sys.__stdout__:
+        sys.stdout.flush()
+        _report_file = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
 
 
 def escape_text(text: str) -> str:
@@ -16,7 +30,7 @@ def escape_text(text: str) -> str:
 
 
 def print_text(text: str) -> None:
-    typer.echo("\n".join(map(escape_text, text.split("\n"))))
+    typer.echo("\n".join(map(escape_text, text.split("\n"))), _report_file)
 
 
 def print_diagnostic(message: str) -> None:
@@ -30,7 +44,7 @@ def print_report(fields: Fields, as_json: bool, preamble: str | None = None) -> 
     The table omits None, lists and dictionaries. A tuple is a list that it prints on one line.
     """
     if as_json:
-        typer.echo(json.dumps(fields))
+        typer.echo(json.dumps(fields), _report_file)
         return
     for paragraph in filter(None, (preamble, fields.get("message"))):
         print_text(paragraph + "\n")
