@@ -1,9 +1,11 @@
 """SyGuS files solved by jaxals and by cvc5. cvc5 checks every answer of jaxals against its file."""
 
 import json
+import math
 import os
 import re
 import resource
+import signal
 import statistics
 import subprocess
 import sys
@@ -32,7 +34,7 @@ class Solver(StrEnum):
 
 class Outcome(NamedTuple):
     program: str | None
-    wall_seconds: float
+    total_seconds: float  # with start-up: wall time for jaxals, and CPU time for cvc5
     search_seconds: float | None  # without start-up and compilation; cvc5 does not report it
 
 
@@ -83,14 +85,21 @@ def solve_with_library(file: Path, time_limit: float) -> Outcome:
     return Outcome(result.text, time.perf_counter() - start_time, result.seconds)
 
 
+def get_child_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def solve_with_cvc5(file: Path, time_limit: float) -> Outcome:
+    """cvc5 has one thread. Its limit and time are in CPU seconds, so other load costs it none."""
     text = "\n".join(map(str, convert_to_version_2(read_text(file))))
-    command, start_time = [sys.executable, "-m", "experiments.cvc5_solver"], time.perf_counter()
-    try:
-        output = subprocess.check_output(command, input=text, text=True, timeout=time_limit)
-    except subprocess.TimeoutExpired:
-        output = ""
-    seconds = time.perf_counter() - start_time
+    script = f'ulimit -c 0; ulimit -S -t {math.ceil(time_limit)}; exec "$@"'
+    command = ["sh", "-c", script, "sh", sys.executable, "-m", "experiments.cvc5_solver"]
+    start_seconds = get_child_cpu_seconds()
+    process = subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=False)
+    seconds, output = get_child_cpu_seconds() - start_seconds, process.stdout
+    if process.returncode != -signal.SIGXCPU:
+        process.check_returncode()
     # The answer is a list with one define-fun, or a word such as `infeasible`.
     answers = [node.items[0].items[-1] for node in parse_nodes(output) if node.items]
     return Outcome(str(answers[0]) if answers else None, seconds, None)
@@ -100,11 +109,11 @@ def summarize_outcomes(solver: Solver, outcomes: Sequence[Outcome]) -> list[list
     solved = [each for each in outcomes if each.program]
     rows: list[list[object]] = [
         ["solved, and confirmed by cvc5", f"{len(solved)} of {len(outcomes)}"],
-        ["wall seconds, solved files", f"{sum(each.wall_seconds for each in solved):.2f}"],
+        ["total seconds, solved files", f"{sum(each.total_seconds for each in solved):.2f}"],
     ]
     if solver != Solver.CVC5:
         total = sum(each.search_seconds or 0 for each in solved)
-        overheads = [each.wall_seconds - (each.search_seconds or 0) for each in outcomes]
+        overheads = [each.total_seconds - (each.search_seconds or 0) for each in outcomes]
         rows.append(["search seconds, solved files", f"{total:.2f}"])
         rows.append(["start-up seconds, first file", f"{overheads[0]:.2f}"])
         if later := overheads[1:]:
@@ -138,7 +147,7 @@ def main(
             times = ["" if each is None else f"{each:.3f}" for each in outcome[1:]]
             rows.append([file.name, *times, outcome.program or "unsolved"])
             typer.echo(" ".join(rows[-1][:3]), err=True)
-    details = format_table(["file", "wall seconds", "search seconds", "program"], rows)
+    details = format_table(["file", "total seconds", "search seconds", "program"], rows)
     writer.write(details + "\n" + format_table(["", solver], summarize_outcomes(solver, outcomes)))
 
 
