@@ -149,7 +149,7 @@ def define_doubling_functions(count):
     [
         ("", "there is no synth-fun"),
         (write_problem("x"), "there is no constraint"),
-        ("\n(declare-var v Int)", "line 2: declare-var is not supported"),
+        ("\n(declare-fun v () Int)", "line 2: declare-fun is not supported"),
         ("(synth-inv inv ((x Int)))", "line 1: synth-inv is not supported"),
         ("Title\n(set-logic BV)", "line 1: Title is not supported"),
         ("(synth-fun f ((x Int)) Int)", "line 1: .* has no grammar"),
@@ -169,11 +169,16 @@ def define_doubling_functions(count):
         (write_problem("x", rules="(x Int (1))"), "line 4: x is already declared"),
         (write_problem("x", (2**63, 0, 0)), "line 5: 9223372036854775808 is larger"),
         (write_problem("x", ("9" * 5000, 0, 0)), r"line 5: 9+\.\.\. is larger"),
-        (write_problem("x", ("#x1", 0, 0)), r"line 5: #x1 has the sort \(_ BitVec 4\), not Int"),
-        (write_problem("x", ("(+ 1 1)", 0, 0)), r"line 5: \(\+ 1 1\) is not a literal"),
+        (write_problem("x", ("#x1", 0, 0)), r"line 5: .* f does not take \(_ BitVec 4\), Int"),
+        (write_problem("x", ("(div 1 0)", 0, 0)), "line 5: .* a constant that divides by 0"),
         (write_problem("x", (1, 2, 3), (1, 2, 4)), "line 6: .* constraint on line 5"),
-        (add_command("(constraint (< (f 1 1) 2))"), r"line 6: \(constraint \(< .* does not equate"),
-        (add_command("(constraint (= (f 1) 2))"), "line 6: .* has 1 arguments; f takes 2"),
+        (add_command("(constraint (< (f 1 1) 2))"), r"line 6: \(< .* is not an example"),
+        (add_command("(constraint (= (f 1) 2))"), "line 6: .* f does not take Int$"),
+        (add_command("(constraint (= (f (f 1 1) 1) 2))"), "line 6: .* is not an example"),
+        (add_command("(constraint (= 1 2))"), "line 6: .* is false, whatever the function is"),
+        (add_command("(declare-var v Int) (constraint (= (f v 1) 2))"), "uses the variable v"),
+        (add_command("(assume false)"), "line 6: assume is not supported"),
+        ("(define-sort S (T) T)", "line 1: .* has parameters"),
         (add_command("(synth-fun g () Int ((S Int (1))))"), "line 6: .* second synth-fun"),
         (add_command("(check-synth) (constraint true)"), "line 6: .* after check-synth"),
         ("(synth-fun f () Int ((A Int)) ((B Int (1))))", "line 1: .* differs from"),
@@ -235,3 +240,34 @@ def test_cvc5_confirms_only_right_answers_in_the_benchmark(tmp_path):
     for solver in (benchmark.Solver.LIBRARY, benchmark.Solver.CVC5):
         benchmark.main([AVERAGE], solver, 60, tmp_path)
         assert "confirmed by cvc5 | 1 of 1" in (tmp_path / f"sygus_{solver}.md").read_text()
+
+
+def test_cvc5_has_the_options_of_its_command_line():
+    cvc5 = pytest.importorskip("cvc5", reason="the benchmark needs cvc5, from the `test` extra")
+    from experiments import cvc5_solver
+
+    solver = cvc5_solver.create_solver(cvc5.TermManager(), is_sygus=True)
+    assert [*map(solver.getOption, ["incremental", "sygus"])] == ["false", "true"]
+
+
+def test_cvc5_solves_a_conditional_from_examples_and_stops_at_its_limit(tmp_path):
+    """With the API's default options, it does not solve this problem in time."""
+    pytest.importorskip("cvc5", reason="the benchmark needs cvc5, from the `test` extra")
+    from experiments import sygus as benchmark
+
+    words = [(n * 40503 % 2**16, n * n * 7919 % 2**16) for n in range(1, 17)]
+    rows = [(x, y, [x ^ y, x & y, x | y, x][x % 2 + y // 2 % 2 * 2]) for x, y in words]
+    productions = "x y #x0001 #x0002 (if0 Start Start Start) "
+    productions += " ".join(f"({name} Start Start)" for name in ("bvand", "bvor", "bvxor"))
+    word = "(_ BitVec 16)"
+    text = write_problem(
+        productions,
+        *([f"#x{value:04x}" for value in row] for row in rows),
+        sort=word,
+        preamble=f"(define-fun if0 ((c {word}) (a {word}) (b {word})) {word} "
+        "(ite (= c #x0000) a b))",
+    )
+    (file := tmp_path / "conditional.sl").write_text(text)
+    assert benchmark.confirm_solution(text, benchmark.solve_with_cvc5(file, 5).program)
+    outcome = benchmark.solve_with_cvc5(ROOT / "tests/faults/random-outputs.sl", 1)
+    assert outcome.program is None and 0.8 < outcome.total_seconds < 2

@@ -1,10 +1,13 @@
 """The commands of a SyGuS-IF file, version 1 or 2."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from jaxals.errors import InputError
 from jaxals.grammar.productions import MAX_ARITY
+from jaxals.machines.sygus.constraints import ExampleReader, define_unknown
 from jaxals.machines.sygus.sorts import Sort, parse_literal, parse_sort
 from jaxals.machines.sygus.syntax import Node, parse_nodes
 from jaxals.machines.sygus.terms import (
@@ -18,7 +21,12 @@ from jaxals.machines.sygus.terms import (
 
 MAX_PARAMETERS, MAX_NONTERMINALS, MAX_PRODUCTIONS = 64, 128, 1024
 
-_COMMANDS = ("set-logic", "define-fun", "synth-fun", "constraint", "check-synth")
+_METADATA_COMMANDS = "set-info", "set-option", "set-options", "set-feature"
+_COMMANDS = "set-logic", "define-sort", "define-fun", "declare-var", "synth-fun", "constraint"
+# After `check-synth`, these would pose another problem. Other commands cannot change its answer.
+_PROBLEM_COMMANDS = (
+    "assume", "chc-constraint", "constraint", "inv-constraint", "synth-fun", "synth-inv"
+)  # fmt: skip
 _VARIABLE_CLASSES = ("Variable", "InputVariable")  # The second is from version 1.
 
 
@@ -76,36 +84,21 @@ def parse_specification(text: str) -> Specification:
     Args:
         text: Its text.
     """
-    builder, specification, has_ended = TermBuilder(), None, False
-    example_lines: dict[tuple[int, ...], int] = {}
+    reader, has_ended = _CommandReader(len(text)), False
     for command in parse_nodes(text):
-        if command.head not in _COMMANDS:
-            name = command.items[0] if command.items else command
-            raise name.create_error(f"is not supported; the commands are {', '.join(_COMMANDS)}")
-        if has_ended:
-            raise command.create_error("comes after check-synth")
-        match command.head, specification:
-            case "define-fun", _:
-                _define_function(command, builder, specification)
-            case "synth-fun", None:
-                specification = _parse_synthesis_function(command, builder)
-            case "synth-fun", _:
-                raise command.create_error("is a second synth-fun; only one is supported")
-            case "constraint", None:
-                raise command.create_error("comes before the synth-fun")
-            case "constraint", Specification(examples=examples):
-                inputs, output = _parse_constraint(command, specification)
-                line = example_lines.setdefault(inputs, command.line)
-                if examples.setdefault(inputs, output) != output:
-                    raise command.create_error(f"contradicts the constraint on line {line}")
-            case _:  # set-logic or check-synth
-                has_ended = command.head == "check-synth"
-                _unpack_items(command, "(check-synth)" if has_ended else "(set-logic NAME)")
-    if specification is None:
+        if command.head == "exit":
+            break
+        if has_ended and command.head in _PROBLEM_COMMANDS:
+            raise command.create_error("comes after check-synth, and so is not part of the problem")
+        if command.head == "check-synth":
+            has_ended = bool(_unpack_items(command, "(check-synth)"))
+        elif not (has_ended and command.head) and command.head not in _METADATA_COMMANDS:
+            reader.read_command(command)
+    if reader.specification is None:
         raise InputError("there is no synth-fun")
-    if not specification.examples:
-        raise InputError("there is no constraint")
-    return specification
+    if not reader.specification.examples:
+        raise InputError("there is no constraint on the function")
+    return reader.specification
 
 
 def _unpack_items(node: Node, form: str) -> tuple[Node, ...]:
@@ -115,95 +108,153 @@ def _unpack_items(node: Node, form: str) -> tuple[Node, ...]:
     return node.items
 
 
-def _declare_symbol(node: Node, declared: Sequence[str]) -> str:
+def _declare_symbol(node: Node, *namespaces: Container[str]) -> str:
     is_symbol = node.atom and node.atom.isprintable()
     if not is_symbol or node.atom[0] in '"#:0123456789' or parse_literal(node) is not None:
         raise node.create_error("is not a symbol")
-    if node.atom in declared or node.atom in ("let", "_"):
+    if any(node.atom in names for names in (*namespaces, ("let", "_"))):
         raise node.create_error("is already declared")
     return node.atom
 
 
-def _parse_sorted_symbols(
-    nodes: Sequence[Node], form: str, max_count: int, declared: Sequence[str] = ()
-) -> dict[str, Sort]:
-    if len(nodes) > max_count:
-        raise nodes[max_count].create_error(f"is past the limit of {max_count} in one list")
-    sorts: dict[str, Sort] = {}
-    for node in nodes:
-        name, sort, *_ = _unpack_items(node, form)
-        sorts[_declare_symbol(name, [*declared, *sorts])] = parse_sort(sort)
-    return sorts
+class _CommandReader:
+    """Executes the commands that declare a problem."""
 
+    def __init__(self, character_count: int) -> None:
+        self.builder, self.sorts = TermBuilder(), dict[str, Node]()
+        self.constraints = ExampleReader(self.builder.definitions, character_count)
+        self.specification: Specification | None = None
 
-def _parse_parameters(node: Node) -> dict[str, Sort]:
-    if node.atom:
-        raise node.create_error("is not a list of parameters")
-    return _parse_sorted_symbols(node.items, "(NAME SORT)", MAX_PARAMETERS)
+    def read_command(self, command: Node) -> None:
+        match command.head, self.specification:
+            case "set-logic", _:
+                _unpack_items(command, "(set-logic NAME)")
+            case "define-sort", _:
+                self._define_sort(command)
+            case "define-fun", _:
+                self._define_function(command)
+            case "declare-var", _:
+                self._declare_variable(command)
+            case "synth-fun", None:
+                self.specification = self._parse_synthesis_function(command)
+            case "synth-fun", _:
+                raise command.create_error("is a second synth-fun; only one is supported")
+            case "constraint", None:
+                raise command.create_error("comes before the synth-fun")
+            case "constraint", _:
+                self.constraints.add_constraint(_unpack_items(command, "(constraint TERM)")[1])
+            case _:
+                names = ", ".join([*_COMMANDS, "check-synth"])
+                name = command.items[0] if command.items else command
+                raise name.create_error(f"is not supported; a problem consists of {names}")
 
+    def parse_sort(self, node: Node) -> Sort:
+        return parse_sort(self.sorts.get(node.atom, node))
 
-def _define_function(
-    command: Node, builder: TermBuilder, specification: Specification | None
-) -> None:
-    _, name, parameters, sort, body = _unpack_items(
-        command, "(define-fun NAME PARAMETERS SORT TERM)"
-    )
-    declared = [*BUILT_IN_NAMES, *builder.definitions]
-    symbol = _declare_symbol(name, [*declared, specification.name] if specification else declared)
-    scope = {key: Variable(each, key) for key, each in _parse_parameters(parameters).items()}
-    term = builder.build_term(body, scope)
-    require_sort(body, term, parse_sort(sort))
-    builder.definitions[symbol] = Definition(tuple(scope.values()), term)
+    def _declare_global(self, name: Node) -> str:
+        variables = self.constraints.variables
+        return _declare_symbol(name, BUILT_IN_NAMES, self.builder.definitions, variables)
 
+    def _define_sort(self, command: Node) -> None:
+        form = "(define-sort NAME () SORT)" if len(command.items) > 3 else "(define-sort NAME SORT)"
+        _, name, *parameters, sort = _unpack_items(command, form)  # Version 1 has no parameters.
+        if parameters and str(parameters[0]) != "()":
+            raise command.create_error("has parameters, which are not supported")
+        symbol = _declare_symbol(name, ("Bool", "Int"), self.sorts)
+        self.sorts[symbol] = self.sorts.get(sort.atom, sort)
 
-def _parse_synthesis_function(command: Node, builder: TermBuilder) -> Specification:
-    if len(command.items) == 4:
-        raise command.create_error("has no grammar")
-    is_version_1 = len(command.items) == 5
-    form = f"(synth-fun NAME PARAMETERS SORT {'' if is_version_1 else 'NONTERMINALS '}GRAMMAR)"
-    _, name, parameter_list, sort, *_, grammar = _unpack_items(command, form)
-    _declare_symbol(name, [*BUILT_IN_NAMES, *builder.definitions])
-    parameters = _parse_parameters(parameter_list)
-    if not grammar.items:
-        raise grammar.create_error("is not a grammar")
-    nonterminals = _parse_sorted_symbols(
-        grammar.items, "(NONTERMINAL SORT PRODUCTIONS)", MAX_NONTERMINALS, [*parameters]
-    )
-    if is_version_1 and "Start" in nonterminals:
-        nonterminals = {"Start": nonterminals["Start"]} | nonterminals
-    if not is_version_1:
-        listed = command.items[4]
-        declared = _parse_sorted_symbols(listed.items, "(NONTERMINAL SORT)", MAX_NONTERMINALS)
-        if [*declared.items()] != [*nonterminals.items()]:
-            raise listed.create_error("differs from the nonterminals that the grammar defines")
-    specification = Specification(name.atom, parameters, nonterminals, {}, {})
-    if specification.sort != parse_sort(sort):
-        raise sort.create_error(f"is not the sort of the start symbol, {specification.sort}")
-    _GrammarReader(specification, builder).read_rules(grammar)
-    return specification
+    def _declare_variable(self, command: Node) -> None:
+        _, name, sort = _unpack_items(command, "(declare-var NAME SORT)")
+        symbol = self._declare_global(name)
+        with suppress(InputError):  # Any sort will do for a variable that no constraint uses.
+            self.constraints.variables[symbol] = Variable(self.parse_sort(sort), symbol)
+
+    def _parse_sorted_symbols(
+        self, nodes: Sequence[Node], form: str, max_count: int, declared: Container[str] = ()
+    ) -> dict[str, Sort]:
+        if len(nodes) > max_count:
+            raise nodes[max_count].create_error(f"is past the limit of {max_count} in one list")
+        sorts: dict[str, Sort] = {}
+        for node in nodes:
+            name, sort, *_ = _unpack_items(node, form)
+            sorts[_declare_symbol(name, declared, sorts)] = self.parse_sort(sort)
+        return sorts
+
+    def _parse_parameters(self, node: Node) -> dict[str, Sort]:
+        if node.atom:
+            raise node.create_error("is not a list of parameters")
+        return self._parse_sorted_symbols(node.items, "(NAME SORT)", MAX_PARAMETERS)
+
+    def _define_function(self, command: Node) -> None:
+        _, name, parameter_list, sort, body = _unpack_items(
+            command, "(define-fun NAME PARAMETERS SORT TERM)"
+        )
+        symbol, parameters = self._declare_global(name), self._parse_parameters(parameter_list)
+        scope = {key: Variable(parameter_sort, key) for key, parameter_sort in parameters.items()}
+        term = self.builder.build_term(body, scope)
+        require_sort(body, term, self.parse_sort(sort))
+        self.builder.definitions[symbol] = Definition(tuple(scope.values()), term)
+
+    def _parse_synthesis_function(self, command: Node) -> Specification:
+        if len(command.items) == 4:
+            raise command.create_error("has no grammar")
+        is_version_1 = len(command.items) == 5
+        rest = "GRAMMAR" if is_version_1 else "NONTERMINALS GRAMMAR"
+        form = f"(synth-fun NAME PARAMETERS SORT {rest})"
+        _, name, parameter_list, sort, *_, grammar = _unpack_items(command, form)
+        self._declare_global(name)
+        parameters = self._parse_parameters(parameter_list)
+        if not grammar.items:
+            raise grammar.create_error("is not a grammar")
+        nonterminals = self._parse_sorted_symbols(
+            grammar.items, "(NONTERMINAL SORT PRODUCTIONS)", MAX_NONTERMINALS, parameters
+        )
+        if is_version_1 and "Start" in nonterminals:
+            nonterminals = {"Start": nonterminals["Start"]} | nonterminals
+        if not is_version_1:
+            listed = command.items[4]
+            declared = self._parse_sorted_symbols(
+                listed.items, "(NONTERMINAL SORT)", MAX_NONTERMINALS
+            )
+            if [*declared.items()] != [*nonterminals.items()]:
+                raise listed.create_error("differs from the nonterminals that the grammar defines")
+        examples = self.constraints.examples
+        specification = Specification(name.atom, parameters, nonterminals, {}, examples)
+        if specification.sort != self.parse_sort(sort):
+            raise sort.create_error(f"is not the sort of the start symbol, {specification.sort}")
+        _GrammarReader(specification, self).read_rules(grammar)
+        self.builder.definitions[name.atom] = define_unknown(parameters, specification.sort)
+        return specification
 
 
 class _GrammarReader:
     """Fills in the productions of a specification."""
 
-    def __init__(self, specification: Specification, builder: TermBuilder) -> None:
+    def __init__(self, specification: Specification, commands: _CommandReader) -> None:
         self.nonterminals, self.productions = specification.nonterminals, specification.productions
         self.scope = {name: Variable(sort, name) for name, sort in specification.parameters.items()}
-        self.builder, self.declared = builder, set(self.nonterminals)
+        self.builder, self.declared = commands.builder, set(self.nonterminals)
+        self.parse_sort = commands.parse_sort
 
     def read_rules(self, grammar: Node) -> None:
-        alternatives = {rule.head: [*self._read_alternatives(rule)] for rule in grammar.items}
+        error = grammar.create_error(f"exceeds the limit of {MAX_PRODUCTIONS:,} productions")
+        alternatives: dict[str, list[Production | str]] = {}
+        for rule in grammar.items:
+            max_count = MAX_PRODUCTIONS + MAX_PARAMETERS + MAX_NONTERMINALS
+            alternatives[rule.head] = [*islice(self._read_alternatives(rule), max_count + 1)]
+            if len(alternatives[rule.head]) > max_count:
+                raise error
         for rule in grammar.items:
             self.productions[rule.head] = _inline_chains(rule, alternatives)
-        if sum(map(len, self.productions.values())) > MAX_PRODUCTIONS:
-            raise grammar.create_error(f"exceeds the limit of {MAX_PRODUCTIONS:,} productions")
+            if sum(map(len, self.productions.values())) > MAX_PRODUCTIONS:
+                raise error
 
     def _read_alternatives(self, rule: Node) -> Iterator[Production | str]:
         sort = self.nonterminals[rule.head]
-        for listed in rule.items[2].items:
+        for listed in {str(item): item for item in rule.items[2].items}.values():
             nodes = [listed]
             if listed.head in _VARIABLE_CLASSES:
-                given = parse_sort(_unpack_items(listed, "(Variable SORT)")[1])
+                given = self.parse_sort(_unpack_items(listed, "(Variable SORT)")[1])
                 nodes = [Node(listed.line, key) for key, v in self.scope.items() if v.sort == given]
             for node in nodes:
                 if node.atom in self.declared:
@@ -263,24 +314,3 @@ def _inline_chains(rule: Node, alternatives: dict[str, list[Production | str]]) 
     if not productions:
         raise rule.create_error("has no production")
     return [*productions]
-
-
-def _parse_constraint(command: Node, specification: Specification) -> tuple[tuple[int, ...], int]:
-    _, equation = _unpack_items(command, "(constraint TERM)")
-    name, sides = specification.name, equation.items[1:]
-    is_call = [name in (side.head, side.atom) for side in sides]
-    if equation.head != "=" or sorted(is_call) != [False, True]:
-        raise command.create_error(f"does not equate a call of {name} on literals with a literal")
-    call, output = sides if is_call[0] else sides[::-1]
-    sorts = [*specification.parameters.values()]
-    if len(call.items[1:]) != len(sorts):
-        raise call.create_error(f"has {len(call.items[1:])} arguments; {name} takes {len(sorts)}")
-    return tuple(map(_parse_value, call.items[1:], sorts)), _parse_value(output, specification.sort)
-
-
-def _parse_value(node: Node, sort: Sort) -> int:
-    literal = parse_literal(node)
-    if literal is None:
-        raise node.create_error("is not a literal, which a constraint needs here")
-    require_sort(node, literal, sort)
-    return literal.value

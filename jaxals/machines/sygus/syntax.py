@@ -11,6 +11,21 @@ MAX_CHARACTERS = 2**20
 MAX_DEPTH = 200
 _MAX_QUOTED_CHARACTERS = 60
 _REDUNDANT_QUOTATION = re.compile(r"\|(?!-?[0-9])[\w~!@$%^&*+=<>.?/-]+\|", re.ASCII)
+# The reserved words of SMT-LIB 2.7 and SyGuS-IF 2.1, which are symbols only between bars
+_RESERVED_WORDS = frozenset(
+    """
+    ! _ as BINARY Constant DECIMAL exists forall HEXADECIMAL lambda let match NUMERAL par STRING
+    Variable InputVariable LocalVariable assert assume chc-constraint check-sat check-sat-assuming
+    check-synth constraint declare-const declare-datatype declare-datatypes declare-fun
+    declare-oracle-fun declare-sort declare-sort-parameter declare-var declare-weight define-const
+    define-fun define-fun-rec define-funs-rec define-sort echo exit get-assertions get-assignment
+    get-info get-model get-option get-proof get-unsat-assumptions get-unsat-core get-value
+    inv-constraint optimize-synth oracle-assume oracle-constraint oracle-constraint-cex
+    oracle-constraint-io oracle-constraint-membership oracle-constraint-negwitness
+    oracle-constraint-poswitness pop push reset reset-assertions set-feature set-info set-logic
+    set-option synth-fun synth-inv
+    """.split()  # noqa: SIM905
+)
 _DELIMITERS: dict[str, tuple[None, dict[str, str]]] = {'"': (None, {}), "|": (None, {})}
 
 
@@ -72,7 +87,8 @@ def parse_nodes(text: str) -> list[Node]:
         return Node(line, "", tuple([convert(item, depth + 1) for item in parsed.s]))
 
     def create_atom(atom: str, span: tuple[tuple[int, int], tuple[int, int]]) -> Node:
-        return Node(span[0][0], atom[1:-1] if _REDUNDANT_QUOTATION.fullmatch(atom) else atom)
+        is_redundant = _REDUNDANT_QUOTATION.fullmatch(atom) and atom[1:-1] not in _RESERVED_WORDS
+        return Node(span[0][0], atom[1:-1] if is_redundant else atom)
 
     nodes, start = [], 0
     try:

@@ -81,7 +81,7 @@ class Call:
 
     def __post_init__(self) -> None:
         self.size: int = 1 + sum(argument.size for argument in self.arguments)
-        self.depth: int = 1 + max(argument.depth for argument in self.arguments)
+        self.depth: int = 1 + max((argument.depth for argument in self.arguments), default=0)
 
 
 Term = Literal | Variable | Call
@@ -125,7 +125,7 @@ class TermBuilder:
 
     def __init__(self) -> None:
         self.definitions: dict[str, Definition] = {}
-        self._node_count = 0
+        self.node_count = 0
 
     def build_term(self, node: Node, scope: Scope) -> Term:
         """Convert a node.
@@ -144,6 +144,8 @@ class TermBuilder:
             raise node.create_error("is neither a supported literal nor a declared symbol")
         if node.head == "let":
             return self._build_let(node, scope)
+        if node.head == "!" and len(node.items) > 2 and node.items[2].atom.startswith(":"):
+            return self.build_term(node.items[1], scope)  # An annotation has no meaning.
         return self.build_call(node, (self.build_term(item, scope) for item in node.items[1:]))
 
     def build_call(self, node: Node, argument_terms: Iterable[Term]) -> Term:
@@ -172,8 +174,8 @@ class TermBuilder:
         return term
 
     def _count_nodes(self, node: Node, count: int) -> None:
-        self._node_count += count
-        if self._node_count > MAX_FILE_NODES:
+        self.node_count += count
+        if self.node_count > MAX_FILE_NODES:
             raise node.create_error(
                 f"takes the file's expanded terms past the limit of {MAX_FILE_NODES:,} nodes"
             )
