@@ -1,14 +1,17 @@
 """Files: reading users' text, and the versioned JSON that jaxals stores."""
 
+import errno
 import json
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypedDict
+
+import filelock
 
 from jaxals.errors import InputError
 from jaxals.language import Language
@@ -40,11 +43,16 @@ def prefix_errors(path: str | PathLike[str]) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from error
 
 
-def write_atomically(path: str | PathLike[str], content: str | bytes) -> None:
-    """Replace the file in one step, so that a crash leaves either the old or the new one."""
+def _resolve_output(path: str | PathLike[str]) -> Path:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
+    return target
+
+
+def write_atomically(path: str | PathLike[str], content: str | bytes) -> None:
+    """Replace the file in one step, so that a crash leaves either the old or the new one."""
+    target = _resolve_output(path)
     temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
         with open(temporary, "xb") as file:
@@ -59,6 +67,28 @@ def write_atomically(path: str | PathLike[str], content: str | bytes) -> None:
     finally:
         if temporary.exists():
             temporary.unlink()
+
+
+@contextmanager
+def lock_file(path: str | PathLike[str], timeout: float = 0) -> Iterator[None]:
+    """Exclude other runs that would read and rewrite `path`. The lock ends with its process."""
+    target = _resolve_output(path)
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: {os.strerror(errno.ENOENT)}")
+    lock = filelock.FileLock(target.with_name(f".{target.name}.lock"), timeout)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"{path} is in use by another run; name another file") from error
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        # A waiting process notices that its lock file has been deleted, and creates another.
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
+        lock.release()
 
 
 def save(path: str | PathLike[str], kind: str, language: Language, body: dict[str, Any]) -> None:

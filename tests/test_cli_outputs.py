@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -217,3 +218,20 @@ def test_an_old_checkpoint_does_not_undo_later_learning(cli):
 def test_the_starting_prior_record_replaces_no_other_file(cli):
     Path("c.start").write_text(json.dumps({"notes": []}))
     assert_refused(cli, (*LEARN_IN_PLACE, "--checkpoint", "c"), "c.start")
+
+
+@pytest.mark.parametrize("flag", ["--save-prior", "--checkpoint"])
+def test_a_file_that_another_run_will_rewrite_is_refused(cli, tmp_path, monkeypatch, flag):
+    path, learn, refusals = tmp_path / "shared.json", jaxals.learn, []
+    command = "learn", "maze", DATA / "small.txt", flag, path
+
+    def start_second_run(progress):
+        if jaxals.learn is not learn:
+            monkeypatch.setattr(jaxals, "learn", learn)
+            refusals.append(cli(*command))
+
+    monkeypatch.setattr(jaxals, "learn", partial(learn, progress=start_second_run))
+    assert cli(*command).code == 0
+    assert (refusals[0].code, "in use by another run" in refusals[0].err) == (2, True)
+    assert not [*tmp_path.glob(".*.lock")]
+    assert cli(*command).code == 0

@@ -149,7 +149,6 @@ def test_a_killed_command_loses_no_solution(cli, command, tmp_path):
     [
         ("my notes", "not a jaxals list of solutions"),
         ('{"name": "A000000", "program": "add(x, x)"}\n{"name": ', "line 2: expected"),
-        ('{"name": "B1", "program": "x"}', "line 1: B1 is not among the tasks"),
         ('{"name": "A000000", "program": "x"}', "line 1: the program does not solve A000000"),
     ],
 )
@@ -158,6 +157,44 @@ def test_a_foreign_solutions_file_is_not_replaced(cli, command, tmp_path, conten
     refusal = cli(*command)
     assert (refusal.code, message in refusal.err) == (2, True)
     assert (tmp_path / "solutions.jsonl").read_text() == content
+
+
+def test_two_runs_on_one_file_keep_each_others_solutions(cli, command, tmp_path, monkeypatch):
+    path, mine = tmp_path / "solutions.jsonl", jaxals.mine
+    (tmp_path / "other").write_text("B1 ,0,2,4,6,8,\nB2 ,1,2,3,4,5,\n")
+    cli(*command, "--max-programs", 1)
+    expected, name = read_solutions(path), f"A{len(TEXTS) - 2:06}"
+    assert name not in expected
+    path.unlink()
+
+    def mine_beside_another_run(*arguments, **options):
+        monkeypatch.setattr(jaxals, "mine", mine)
+        assert cli("mine", "sequence", tmp_path / "other", *command[3:]).code == 0
+        with path.open("a") as file:
+            print(json.dumps({"name": name, "program": TEXTS[-2]}), file=file)
+        return mine(*arguments, **options)
+
+    monkeypatch.setattr(jaxals, "mine", mine_beside_another_run)
+    assert cli(*command, "--max-programs", 1).json["solved_count"] == len(expected) + 1
+    expected |= {"B1": "add(x, x)", "B2": "add(1, x)", name: TEXTS[-2]}
+    assert read_solutions(path) == expected
+    assert cli(*command, "--max-programs", 1).code == 0
+    assert read_solutions(path).keys() >= expected.keys()
+    assert {each.name for each in tmp_path.iterdir()} == {"other", "table", path.name}
+
+
+def test_a_resumed_run_ends_with_the_file_of_an_unbroken_one(cli, command, tmp_path):
+    path, checkpoint = tmp_path / "solutions.jsonl", tmp_path / "checkpoint.json"
+    cli(*command, "--max-programs", BUDGET)
+    expected = read_solutions(path)
+    path.unlink()
+    cli(*command, "--max-programs", 1, "--checkpoint", checkpoint)
+    # A kill leaves solutions of later rounds, and an interruption some that a round then replaces.
+    name = next(n for n, text in expected.items() if text.startswith("add(x, loop"))
+    later = expected | {name: f"add({expected[name][7:-1]}, x)"}
+    path.write_text("".join(json.dumps({"name": n, "program": p}) + "\n" for n, p in later.items()))
+    cli(*command, "--max-programs", BUDGET, "--checkpoint", checkpoint)
+    assert read_solutions(path) == expected
 
 
 def test_two_hosts_find_what_one_does(cli, command, start_hosts, tmp_path, monkeypatch):  # noqa: F811

@@ -3,15 +3,17 @@
 import gzip
 import math
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
 
 from experiments.usual_formulas import run_trial
 from jaxals import InputError
-from jaxals.machines import IntegerSequence, SequenceTable
+from jaxals.machines import Examples, IntegerSequence, SequenceTable
 from jaxals.machines.sequence import table as table_module
 from jaxals.machines.sequence.task import HUGE
+from tests.processes import FAULTS
 from tests.reference.sequence import compute_terms
 
 TERMS = (1, -1, 2, 0, 10**30, -(2**64))
@@ -109,6 +111,8 @@ def test_table_formats_give_the_same_sequences(text):
         ("A000300 ,1,5,040,\n", "line 5: '040' may follow a thousands separator"),
         (",1,2,3,\n", "line 5: .* does not start with a name"),
         ("Page 2\n", "line 5: 'Page 2' has no list of terms"),
+        ("Total ,1,0,6,\n", "line 5: 'Total' is a summary of other rows"),
+        ("Sum,1,0,6\n", "line 5: 'Sum' is a summary of other rows"),
         ("A000290 ,1,2,\n", "line 5: A000290 is also on line 4"),
         ("A000300 ,1,2,35", "line 5 lacks its final comma: the file may be truncated"),
     ],
@@ -123,6 +127,66 @@ def test_a_table_past_a_limit_is_refused(limit, write_file, monkeypatch):
     monkeypatch.setattr(table_module, limit, 3)
     with pytest.raises(InputError, match=r"(limit of|more than) 3 "):
         SequenceTable.read(write_file(gzip.compress(TABLE.encode())))
+
+
+def test_a_descending_b_file_is_read_in_its_own_order():
+    sequence = IntegerSequence.read(FAULTS / "descending-b-file-1.txt")
+    assert sequence == IntegerSequence((2, 7) * 6, start=0, step=-1)
+    with pytest.raises(InputError, match="line 3: index 1 follows 3: index 2 is missing"):
+        IntegerSequence.parse("4 1\n3 1\n1 5")
+
+
+def test_a_b_file_with_one_term_is_ambiguous():
+    with pytest.raises(InputError, match=r"line 2: .* one term, or two terms; write \[4096\] or"):
+        IntegerSequence.read(FAULTS / "one-term-b-file-1.txt")
+    assert [IntegerSequence.parse(text).terms for text in ("[4]", "[1, 4]")] == [(4,), (1, 4)]
+
+
+@pytest.mark.parametrize("comment", ["####", "#b000578", "#xyz 1", "#N/A", "#done!", "#"])
+@pytest.mark.parametrize("line_index", [1, 5, 13])
+def test_a_hash_starts_a_comment_in_a_b_file(comment, line_index):
+    lines = (FAULTS / "hash-comment-b-file-1.txt").read_text().splitlines()
+    lines[3] += " # a remark"
+    lines.insert(line_index, comment)
+    assert IntegerSequence.parse("\n".join(lines)).terms == tuple(n**3 for n in range(12))
+
+
+def test_a_b_file_of_100_000_terms_is_solved(cli, write_file):
+    path = write_file("".join(f"{n} {n * (n + 1) // 2}\n" for n in range(100_000)))
+    report = cli("solve", "sequence", path, "--max-length", 6, "--json").json
+    assert (report["status"], report["program"]) == ("solved", "loop(add(x, y), x, 0)")
+    assert (report["terms"], report["next_terms"][0]) == (100_000, 5_000_050_000)
+
+
+@pytest.mark.parametrize(
+    ("unit", "message"),
+    [(b"1,", "line 1 is longer than the limit"), (b"1\n", "more than 2,097,152 lines")],
+)
+@pytest.mark.parametrize("read", [IntegerSequence.read, SequenceTable.read])
+def test_a_gzip_of_60_million_terms_is_refused_in_little_memory(read, unit, message, write_file):
+    path = write_file(gzip.compress(b"A000001 ,") + gzip.compress(unit * 10**6) * 60)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=message):
+            read(path)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 2**25
+
+
+@pytest.mark.parametrize("prefix", ["", "A000001 ,1,\nA000002 ,"])
+def test_too_many_terms_in_a_row_are_refused(prefix):
+    with pytest.raises(InputError, match=r"line .*more than 262,144 terms"):
+        IntegerSequence.parse(prefix + "1," * 262_145)
+
+
+def test_a_total_row_is_no_example_and_no_sequence():
+    with pytest.raises(InputError, match="line 4: 'Total' is a summary"):
+        Examples.parse(",x,y\n0,1,2\n1,2,4\nTotal,3,6")
+    with pytest.raises(InputError, match="line 3: 'TOTAL' is a summary"):
+        SequenceTable.parse("odd,1,3,5\neven,0,2,4\nTOTAL,1,5,9\n")
+    assert SequenceTable.parse("odd,1,3,5\nsum,0,1,3\n").names == ["odd", "sum"]
 
 
 def test_terms_of_any_size_are_narrowed_to_the_marker():

@@ -23,6 +23,7 @@ from jaxals.cli.machines import list_machine_names, load_machine_command
 from jaxals.cli.problem import MachineCommand
 from jaxals.cli.report import print_diagnostic, reserve_standard_output
 from jaxals.cli.user_machine import create_user_command
+from jaxals.runtime.driver import lock_output
 
 # A command takes an `invocation` and its typer options, and returns whether it succeeded.
 Command = Callable[..., bool]
@@ -174,7 +175,9 @@ def _create_command(
         invocation = invocation_type(**{name: values.pop(name) for name in invocation_options})
         if runs_user_code and invocation.as_json:
             reserve_standard_output()
-        succeeded = command(invocation=invocation, **values)
+        # A prior may be read at the start and rewritten at the end.
+        with lock_output(values.get("save_prior")):
+            succeeded = command(invocation=invocation, **values)
         raise typer.Exit(invocation.get_exit_code(succeeded))
 
     _set_interface(run_command, command_options | invocation_options, command.__doc__)

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxals.errors import InputError
 from jaxals.language import OPEN
 from jaxals.learning.screening import CLOSED, UNSOLVED, Matches
 from jaxals.learning.variation import compute_roles
 from jaxals.machine import Task
 from jaxals.output_machine import OutputMachine
 from jaxals.priors.derivation import Derivation
+from jaxals.runtime.cancellation import call_preemptibly, check_cancelled
+from jaxals.solvers.matching import OTHER_TASKS
 from jaxals.solvers.output_trie import OutputTrie
 
 _MAX_REFUTATIONS = 32  # An unsolved task is closed once `confirm` has rejected this many programs.
@@ -44,6 +47,7 @@ class Archive:
         """Confirm each run on the tasks that it improves. Several threads may call this at once."""
         rows = zip(*(column.tolist() for column in (*matches, programs)), strict=True)
         for size, steps, node, is_undecided, tokens in sorted(rows):
+            check_cancelled()
             entry = Entry(size, steps, tuple(tokens[:size]))
             indices = self._trie.list_earlier_matches(node)
             for index in indices + self._trie.list_matches(node, is_undecided):
@@ -57,7 +61,7 @@ class Archive:
     def confirm(self, entry: Entry, index: int) -> bool:
         program = np.full(self._machine.language.cells, OPEN, np.int32)
         program[: entry.size] = entry.tokens
-        return self._machine.confirm(program, self._tasks[index])
+        return call_preemptibly(self._machine.confirm, program, self._tasks[index])
 
     def _add_update(self, index: int, update: Entry | int) -> None:
         with self._lock:
@@ -123,8 +127,10 @@ class Archive:
         }
 
     def restore(self, stored: dict[str, Any]) -> None:
-        self.entries, self.sizes[:] = {}, UNSOLVED
-        self._refutations.clear()
+        """Into a new archive. The solutions are confirmed first, which may be cancelled."""
+        for index, update in stored["entries"] + stored["updates"]:
+            if not isinstance(update, int) and not self.confirm(Entry(*update), index):
+                raise InputError(OTHER_TASKS)
         self.merge_updates(stored["entries"])
         self.commit_round(0)
         self.found_at[[*self.entries]], self.sizes[stored["closed"]] = stored["found_at"], CLOSED

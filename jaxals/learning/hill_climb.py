@@ -22,6 +22,8 @@ from jaxals.learning.mutation import TokenTable, mutate_randomly, mutate_systema
 from jaxals.machine import MAX_STEPS, Machine, State, Status, Task
 from jaxals.priors.interface import AnyPrior, get_prior_for
 from jaxals.priors.roles import TreeRoles
+from jaxals.runtime.cancellation import call_preemptibly
+from jaxals.runtime.confirmation import run_on_all_hosts
 from jaxals.runtime.driver import Progress, RunOptions, run_job
 from jaxals.runtime.fingerprint import RunConfig
 from jaxals.solvers.sampling import MAX_SEED
@@ -165,17 +167,24 @@ class _ClimbingJob:
         round_index = np.uint32(record.evaluations // self.per_round)
         with guard_device_calls():
             after = self.run_round(self.climbers, round_index, *self.arguments)
-        self.climbers = _Climbers(*map(np.asarray, after))
+        before, self.climbers = self.climbers, _Climbers(*map(np.asarray, after))
         record.evaluations += self.per_round
-        while (best := self._get_best()).reward > record.reward:
-            if not best.solves or record.machine.confirm(
-                np.array(best.tokens, np.int32), self.task
-            ):
-                record.history.append(best)
-            else:  # Its climber starts again.
-                rewards = self.climbers.reward.copy()
-                rewards[rewards.argmax()] = -np.inf
-                self.climbers = self.climbers._replace(reward=rewards)
+        if self._get_best().reward <= record.reward:
+            return
+        if not run_on_all_hosts(self._drop_refuted):  # A resumed job repeats the round.
+            self.climbers, record.evaluations = before, record.evaluations - self.per_round
+        elif (best := self._get_best()).reward > record.reward:
+            record.history.append(best)
+
+    def _drop_refuted(self) -> None:
+        """A climber whose solution `confirm` rejects starts again."""
+        confirm = partial(call_preemptibly, self.record.machine.confirm)
+        while (best := self._get_best()).reward > self.record.reward and best.solves:
+            if confirm(np.array(best.tokens, np.int32), self.task):
+                return
+            rewards = self.climbers.reward.copy()
+            rewards[rewards.argmax()] = -np.inf
+            self.climbers = self.climbers._replace(reward=rewards)
 
     def _get_best(self) -> Milestone:
         best = self.climbers.reward.argmax()

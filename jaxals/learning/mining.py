@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 import jax
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from jaxals.engine.kernel import NO_STEPS, KernelConfig
 from jaxals.engine.policies import LevinPolicy
+from jaxals.engine.report import SolutionBatch
 from jaxals.engine.rules import trace_rules
 from jaxals.engine.timing import Stopwatch
 from jaxals.errors import InputError, require_between
@@ -24,7 +26,9 @@ from jaxals.machine import Task
 from jaxals.output_machine import OutputMachine
 from jaxals.priors.context import ContextPrior
 from jaxals.priors.interface import AnyPrior, get_prior_for
-from jaxals.runtime.driver import Progress, RunOptions, run_job
+from jaxals.runtime.cancellation import call_preemptibly
+from jaxals.runtime.confirmation import PendingSolutions, run_on_all_hosts
+from jaxals.runtime.driver import Progress, RunOptions, prepare_input, run_job
 from jaxals.runtime.fingerprint import RunConfig, digest_tree
 from jaxals.runtime.hosts import (
     all_gather,
@@ -33,7 +37,7 @@ from jaxals.runtime.hosts import (
     decode_rows,
     encode_rows,
 )
-from jaxals.solvers.matching import OTHER_TASKS, MatchTask
+from jaxals.solvers.matching import MatchTask
 from jaxals.solvers.output_trie import OutputTrie
 from jaxals.solvers.sampling import MAX_SEED
 from jaxals.tasks import convert_task, require_tasks
@@ -91,30 +95,44 @@ class _Settings(NamedTuple):
     on_solutions: Callable[[Programs], None] | None
 
 
+class _TaskIndex(NamedTuple):
+    """What takes seconds to build for a large table."""
+
+    tasks: Sequence[Task]
+    trie: OutputTrie
+    labeler: Labeler
+    match_task: MatchTask
+
+    @classmethod
+    def create(cls, machine: OutputMachine, tasks: Sequence[Task]) -> "_TaskIndex":
+        expected = machine.split_tasks(tasks)
+        trie = OutputTrie(expected)
+        labeler = Labeler(trie)
+        labels = labeler.compute_labels(np.full(len(tasks), UNSOLVED))
+        inputs = convert_task(expected.inputs)
+        return cls(tasks, trie, labeler, MatchTask(inputs, trie.tables, labels, ALLOWANCES))
+
+
 class _MiningJob:
     """A round's labels, prior and corpus depend only on the solutions of earlier rounds."""
 
     def __init__(
         self,
-        machine: OutputMachine,
-        tasks: Sequence[Task],
+        matcher: ScreeningMatcher,
+        index: _TaskIndex,
         prior: AnyPrior,
         settings: _Settings,
         known: NDArray[np.int32],
+        stopwatch: Stopwatch,
     ) -> None:
-        self.stopwatch, self.matcher = Stopwatch(), ScreeningMatcher(machine)
-        self._machine, self._first_prior, self._settings = machine, prior, settings
-        expected = machine.split_tasks(tasks)
-        self.trie = trie = OutputTrie(expected)
-        self._archive, self._labeler = Archive(machine, tasks, trie), Labeler(trie)
-        labels = self._labeler.compute_labels(self._archive.sizes)
-        self.task = MatchTask(convert_task(expected.inputs), trie.tables, labels, ALLOWANCES)
-        rules, has_context = trace_rules(self.matcher, self.task), isinstance(prior, ContextPrior)
+        self._machine, self._first_prior, self._settings = matcher.machine, prior, settings
+        self._archive = Archive(matcher.machine, index.tasks, index.trie)
+        self._labeler, self._task, self._stopwatch = index.labeler, index.match_task, stopwatch
+        rules, has_context = trace_rules(matcher, self._task), isinstance(prior, ContextPrior)
         config = KernelConfig(rules, counts_phases=True, has_context=has_context)
-        self._scheduler = create_scheduler(config, self.task, batch_size=settings.batch_size)
+        self._scheduler = create_scheduler(config, self._task, batch_size=settings.batch_size)
         self._runner = VariantRunner(self._scheduler, self._archive, settings.batch_size)
-        self._runner.run_unscreened(known)
-        self._known = self._archive.commit_round(0)
+        self._known, self._pending = known, PendingSolutions(self._scheduler.layout)
         self._schedule, self._history = Schedule(), list[MiningRound]()
         self._earlier_seconds, self._is_prepared = 0.0, False
 
@@ -125,21 +143,26 @@ class _MiningJob:
         return is_spent or schedule.is_exhausted or len(archive.entries) == len(archive.sizes)
 
     def advance(self) -> None:
-        if not self._is_prepared:
-            self._prepare_round()
         is_search = self._schedule.method == "search"
-        if self._advance_search() if is_search else self._advance_variation():
+        if len(self._known):
+            if run_on_all_hosts(self._runner.run_unscreened, self._known):
+                self._archive.commit_round(0)
+                self._known = self._known[:0]
+            return
+        self._is_prepared = self._is_prepared or run_on_all_hosts(self._prepare_round)
+        advance_round = self._advance_search if is_search else self._advance_variation
+        if self._is_prepared and advance_round():
             self._finish_round()
 
     def _prepare_round(self) -> None:
         archive = self._archive
-        labels = self._labeler.compute_labels(archive.sizes)
-        self._scheduler.replace_task(self.task._replace(labels=labels))
+        labels = call_preemptibly(self._labeler.compute_labels, archive.sizes)
+        self._scheduler.replace_task(self._task._replace(labels=labels))
         if self._schedule.method == "search":
-            self._policy = LevinPolicy(self._fit_prior(archive.entries).ranked_tokens)
+            prior = call_preemptibly(self._fit_prior, archive.entries)
+            self._policy = LevinPolicy(call_preemptibly(lambda: prior.ranked_tokens))
         else:
-            self._corpus = self._build_corpus()
-        self._is_prepared = True
+            self._corpus = call_preemptibly(self._build_corpus)
 
     def _fit_prior(self, entries: dict[int, Entry]) -> AnyPrior:
         if not (self._settings.refit and entries):
@@ -162,13 +185,15 @@ class _MiningJob:
 
     def _advance_search(self) -> bool:
         scheduler, schedule = self._scheduler, self._schedule
-        report = scheduler.advance(self._policy, schedule.phase, 1)
-        schedule.round_count += sum(report.programs[:1])
-        schedule.is_budget_limited |= bool(report.min_unmet_steps < NO_STEPS)
-        if report.solutions:
-            solutions = scheduler.decode_solutions(report)
-            self._archive.add_matches(solutions.programs, Matches.from_states(solutions.states))
-        return scheduler.is_done
+        if not self._pending:
+            report = scheduler.advance(self._policy, schedule.phase, 1)
+            schedule.round_count += sum(report.programs[:1])
+            schedule.is_budget_limited |= bool(report.min_unmet_steps < NO_STEPS)
+            self._pending.add(report)
+        return self._pending.process(self._add_solutions) and scheduler.is_done
+
+    def _add_solutions(self, solutions: SolutionBatch) -> None:
+        self._archive.add_matches(solutions.programs, Matches.from_states(solutions.states))
 
     def _advance_variation(self) -> bool:
         schedule, archive, host_count = self._schedule, self._archive, jax.process_count()
@@ -181,9 +206,12 @@ class _MiningJob:
             generator = np.random.default_rng([self._settings.seed, len(self._history), index])
             return self._corpus.draw_variants(generator, CHUNK_SIZE)
 
-        self._runner.run_chunks(draw_chunk, range(start + jax.process_index(), end, host_count))
+        indices = range(start + jax.process_index(), end, host_count)
+        is_finished = self._runner.run_chunks(draw_chunk, indices)
         for updates in all_gather(archive.take_updates()):
             archive.merge_updates(updates)
+        if all_reduce_max(not is_finished)[0]:
+            return False
         schedule.round_count = end * CHUNK_SIZE
         return end == chunk_count
 
@@ -202,14 +230,14 @@ class _MiningJob:
             self._settings.on_solutions(self._list_solutions(changed))
 
     def _summarize_round(self) -> MiningRound:
-        schedule, seconds = self._schedule, self._earlier_seconds + self.stopwatch.seconds
+        schedule, seconds = self._schedule, self._earlier_seconds + self._stopwatch.seconds
         program_count = schedule.finished_count + schedule.round_count
         return MiningRound(schedule.method, program_count, seconds, self._archive.count_solved())
 
     def _list_solutions(self, entries: dict[int, Entry]) -> Programs:
         indices = sorted(entries)
-        best = (min(entries[index], self._known.get(index, entries[index])) for index in indices)
-        return dict(zip(indices, self._archive.stack_programs(best), strict=True))
+        programs = self._archive.stack_programs(entries[index] for index in indices)
+        return dict(zip(indices, programs, strict=True))
 
     def get_progress(self) -> Progress:
         method, program_count, _, solved_count = self._summarize_round()
@@ -218,7 +246,7 @@ class _MiningJob:
         return Progress(program_count, fraction=fraction, note=note)
 
     def get_result(self, stopwatch: Stopwatch) -> Mining:
-        entries = self._known | self._archive.entries | self._archive.pending
+        entries = self._archive.entries | self._archive.pending
         history = self._history + [self._summarize_round()] * bool(self._schedule.round_count)
         solutions, prior = self._list_solutions(entries), self._fit_prior(entries)
         return Mining(solutions, prior, history, stopwatch.seconds, stopwatch.compile_seconds)
@@ -230,15 +258,15 @@ class _MiningJob:
             "history": self._history,
             "seconds": self._summarize_round().seconds,
             "work": encode_rows(self._scheduler.copy_frontier()),
-        }
+            "known": encode_rows(self._known.view(np.uint32)) if len(self._known) else None,
+        } | self._pending.to_json()
 
     def restore(self, stored: dict[str, Any]) -> None:
-        """`known` stays out of the archive, so that the rounds go on as they would have."""
-        archive = self._archive
-        archive.restore(stored["archive"])
-        for index, entry in (archive.entries | archive.pending).items():
-            if entry != self._known.get(index) and not archive.confirm(entry, index):
-                raise InputError(OTHER_TASKS)
+        """The checkpoint's known programs replace the caller's, which may be from later rounds."""
+        self._archive.restore(stored["archive"])
+        known = decode_rows(stored.get("known"))
+        self._known = self._known[:0] if known is None else known.view(np.int32)
+        self._pending.restore(stored)
         self._schedule, self._earlier_seconds = Schedule(**stored["schedule"]), stored["seconds"]
         self._history = [MiningRound(*each) for each in stored["history"]]
         self._scheduler.restart(decode_rows(stored["work"]))
@@ -279,7 +307,8 @@ def mine(
         seed: The same seed and `max_programs` give the same solutions, on any hardware.
         refit: Whether to fit the prior to the solutions before each search.
         vary: Whether to try variants of the solutions.
-        known: Programs to start from. Each is kept for the tasks that it solves.
+        known: Programs to start from. Each is kept for the tasks that it solves. A run that resumes
+            from a checkpoint uses those of its first call instead.
         on_solutions: A function that gets each round's new and smaller programs, by task index.
         batch_size: Run in lockstep, with this many lanes per core or device.
         **options: See `RunOptions`.
@@ -300,10 +329,14 @@ def mine(
     if len(set(all_gather(digest_tree(programs)))) > 1:
         raise InputError("the hosts do not all have the same known programs")
     settings = _Settings(seed, refit, vary, limit, batch_size, on_solutions)
-    job = _MiningJob(machine, tasks, prior, settings, programs)
+    stopwatch, matcher = Stopwatch(), ScreeningMatcher(machine)
+    index = prepare_input(partial(_TaskIndex.create, machine, tasks), stopwatch, "mine", options)
+    if index is None:
+        return Mining({}, prior, [], stopwatch.seconds, stopwatch.compile_seconds)
+    job = _MiningJob(matcher, index, prior, settings, programs, stopwatch)
     parts = {
         "prior": prior,
         "set of options": [seed, refit, vary],
-        "task (order)": job.trie.get_identity(),
+        "task (order)": index.trie.get_identity(),
     }
-    return run_job(job, job.stopwatch, RunConfig("mine", job.matcher, [job.task], parts), options)
+    return run_job(job, stopwatch, RunConfig("mine", matcher, [index.match_task], parts), options)

@@ -7,6 +7,7 @@ While every accelerator is busy, the cores evaluate whole chunks, so that no thr
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from itertools import batched, cycle, islice
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from jaxals.language import OPEN
 from jaxals.learning.archive import Archive
 from jaxals.learning.screening import ALLOWANCES, AMPLE_ALLOWANCES, Matches
 from jaxals.learning.variation import RepeatFilter
+from jaxals.runtime.cancellation import check_cancelled, job_deadline
 from jaxals.solvers.matching import MatchState, MatchTask
 
 CHUNK_SIZE = 2**13
@@ -57,9 +59,12 @@ class _Evaluator(NamedTuple):
             evaluation_burst=sizes.evaluation_burst._replace(unroll=1),
         )
         run = jit_on(self.device, match_programs, self.rules, sizes)
+        parts = []
         with guard_device_calls():
-            parts = [run(task, block) for block in padded.reshape(-1, self.block_size, shape[1])]
-            return np.concatenate(parts, axis=1)[:, :count]
+            for block in padded.reshape(-1, self.block_size, language.cells):
+                check_cancelled()
+                parts.append(np.asarray(run(task, block)))
+        return np.concatenate(parts, axis=1)[:, :count]
 
 
 class VariantRunner:
@@ -79,8 +84,11 @@ class VariantRunner:
         self._group_size = max(1, evaluators[0].block_size // CHUNK_SIZE)
         self.chunks_per_slice = len(self._workers) * max(_GROUPS_PER_SLICE, self._group_size)
 
-    def run_chunks(self, draw_chunk: Callable[[int], NDArray[Any]], indices: range) -> None:
-        """Evaluate the new programs of these chunks, and add what they solve to the archive."""
+    def run_chunks(self, draw_chunk: Callable[[int], NDArray[Any]], indices: range) -> bool:
+        """Evaluate the new programs of these chunks, and add what they solve to the archive.
+
+        Returns False if the job's time limit or a signal came first.
+        """
         groups = iter([*batched(indices, self._group_size, strict=False)])
         tasks = {worker: self._scheduler.get_task(worker.device) for worker in self._workers}
         tasks |= {idle: self._get_bounded_task(idle.device) for idle in self._idle_accelerators}
@@ -92,6 +100,7 @@ class VariantRunner:
 
         def run_groups(worker: _Evaluator) -> None:
             for group in groups:
+                check_cancelled()
                 programs = self._filter.drop_repeats(np.concatenate([*map(draw_chunk, group)]))
                 self._evaluate(worker, tasks[worker], self._offload_programs(tasks, programs))
 
@@ -99,9 +108,11 @@ class VariantRunner:
             for programs in queued:
                 self._evaluate(worker, tasks[worker], programs)
 
-        map_in_threads(run_groups, self._workers)
+        deadline = job_deadline.get()
+        map_in_threads(partial(deadline.run, run_groups), self._workers)
         queued, self._queued = iter(self._queued), []
-        map_in_threads(run_queued, self._workers)
+        map_in_threads(partial(deadline.run, run_queued), self._workers)
+        return not deadline.has_cancelled
 
     def run_unscreened(self, programs: NDArray[Any]) -> None:
         """Evaluate given programs with ample steps, and add what they solve to the archive."""

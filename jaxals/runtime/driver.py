@@ -4,7 +4,8 @@ import json
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from numbers import Real
 from os import PathLike
@@ -16,6 +17,7 @@ import jax
 from jaxals import storage
 from jaxals.engine.timing import Stopwatch
 from jaxals.errors import InputError
+from jaxals.runtime.cancellation import Deadline, call_preemptibly, job_deadline, preempt
 from jaxals.runtime.checkpoint import Checkpoint
 from jaxals.runtime.fingerprint import RunConfig, compute_fingerprint, digest_tree
 from jaxals.runtime.hosts import all_gather, all_reduce_max
@@ -100,7 +102,8 @@ class Job[Outcome](Protocol):
 
     def to_json(self) -> Any: ...
 
-    def restore(self, stored: Any) -> None: ...
+    def restore(self, stored: Any) -> None:
+        """Any work that can be cancelled must precede the first change to the job."""
 
 
 def run_job[Outcome](
@@ -108,13 +111,28 @@ def run_job[Outcome](
 ) -> Outcome:
     """Run a job to its end, its time limit or a signal."""
     _validate_options(config.command, options)
-    time_limit, progress = options.get("time_limit"), options.get("progress")
+    with lock_output(options.get("checkpoint")):
+        return _run_slices(job, stopwatch, config, options)
+
+
+def lock_output(path: str | PathLike[str] | None) -> AbstractContextManager[None]:
+    """Refuse a file that another run will rewrite. Only process 0 writes files."""
+    return storage.lock_file(path) if path and jax.process_index() == 0 else nullcontext()
+
+
+def _run_slices[Outcome](
+    job: Job[Outcome], stopwatch: Stopwatch, config: RunConfig, options: RunOptions
+) -> Outcome:
+    deadline, progress = Deadline(stopwatch, options.get("time_limit")), options.get("progress")
     interval = options.get("checkpoint_interval", _DEFAULT_CHECKPOINT_INTERVAL)
     checkpoint, stored = _open_checkpoint(config, options.get("checkpoint"))
-    with _DeferredSignals(includes_sigterm=checkpoint is not None) as signals:
-        if checkpoint and stored is not None:
-            with storage.prefix_errors(checkpoint.path):
-                job.restore(stored)
+    if checkpoint and stored is not None:
+        # A signal acts at once here: the job has done nothing that the file lacks.
+        with storage.prefix_errors(checkpoint.path):
+            is_restored, _ = deadline.run(job.restore, stored)
+        if all_reduce_max(not is_restored)[0]:
+            return job.get_result(stopwatch)
+    with _defer_signals(deadline, includes_sigterm=checkpoint is not None):
         if checkpoint:
             checkpoint.save(job.to_json())
         saved_time, is_late, signal_number, save_error = time.monotonic(), 0, 0, None
@@ -123,8 +141,8 @@ def run_job[Outcome](
             if progress:
                 progress(replace(job.get_progress(), seconds=stopwatch.seconds))
             is_late, signal_number, is_save_due = all_reduce_max(
-                time_limit is not None and bool(stopwatch.seconds >= time_limit),
-                signals.number,
+                deadline.is_late,
+                deadline.signal_number,
                 bool(time.monotonic() - saved_time >= interval),
             )
             if checkpoint and (job.is_done or is_late or signal_number or is_save_due):
@@ -133,9 +151,19 @@ def run_job[Outcome](
         result = job.get_result(stopwatch)
     if save_error:
         raise CheckpointError(str(save_error), result) from save_error
-    if signal_number or signals.number:
-        raise Interrupted(result, signal_number or signals.number)
+    if signal_number or deadline.signal_number:
+        raise Interrupted(result, signal_number or deadline.signal_number)
     return result
+
+
+def prepare_input[T](
+    create: Callable[[], T], stopwatch: Stopwatch, command: str, options: RunOptions
+) -> T | None:
+    """What `create` returns, or None if the time limit came first on any host."""
+    _validate_options(command, options)
+    deadline = Deadline(stopwatch, options.get("time_limit"))
+    is_finished, created = deadline.run(call_preemptibly, create)
+    return None if all_reduce_max(not is_finished)[0] else created
 
 
 def _validate_options(command: str, options: RunOptions) -> None:
@@ -177,26 +205,30 @@ def _try_save(checkpoint: Checkpoint, job: Job[Any]) -> InputError | None:
     return None
 
 
-class _DeferredSignals:
-    """Holds a signal back until the job is between two slices. A second one acts at once."""
+@contextmanager
+def _defer_signals(deadline: Deadline, includes_sigterm: bool) -> Iterator[None]:
+    """Hold a signal back until the job can stop without a loss. A second one acts at once."""
+    numbers = [signal.SIGINT, signal.SIGTERM][: 1 + includes_sigterm]
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in numbers if is_main}
+    handlers = {
+        n: handler for n, handler in handlers.items() if handler not in (None, signal.SIG_IGN)
+    }
 
-    def __init__(self, includes_sigterm: bool) -> None:
-        numbers = [signal.SIGINT, signal.SIGTERM][: 1 + includes_sigterm]
-        is_main = threading.current_thread() is threading.main_thread()
-        self._previous = {number: signal.getsignal(number) for number in numbers if is_main}
-        self.number = 0
+    def restore_handlers() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
-    def __enter__(self) -> "_DeferredSignals":
-        for number, handler in self._previous.items():
-            if handler not in (None, signal.SIG_IGN):
-                signal.signal(number, self._catch)
-        return self
+    def catch_signal(number: int, frame: object) -> None:
+        deadline.signal_number = int(number)
+        restore_handlers()
+        preempt()
 
-    def __exit__(self, *exception: object) -> None:
-        for number, handler in self._previous.items():
-            if handler is not None:
-                signal.signal(number, handler)
-
-    def _catch(self, number: int, frame: object) -> None:
-        self.number = int(number)
-        self.__exit__()
+    token = job_deadline.set(deadline)
+    for number in handlers:
+        signal.signal(number, catch_signal)
+    try:
+        yield
+    finally:
+        restore_handlers()
+        job_deadline.reset(token)

@@ -18,6 +18,8 @@ from jaxals.priors.address import Prior
 from jaxals.priors.context import ContextPrior
 from jaxals.priors.interface import AnyPrior
 from jaxals.priors.tables import FRACTION_BITS, MAX_PHASE
+from jaxals.runtime.cancellation import call_preemptibly
+from jaxals.runtime.confirmation import PendingSolutions
 from jaxals.runtime.driver import Progress
 from jaxals.runtime.hosts import create_scheduler, decode_rows, encode_rows
 from jaxals.solvers.result import Result, Solution
@@ -147,7 +149,7 @@ class LevinSearch:
         self.prior, self.max_phase = prior, self._phase_limit
         self.scheduler.restart()
         self._policy: LevinPolicy | None = None
-        self.statistics = PhaseStatistics()
+        self.statistics, self._pending = PhaseStatistics(), PendingSolutions(self.scheduler.layout)
         self.candidates: list[Candidate] = []  # the least `top_k` so far, in order
         self._set_target_phase(self.scheduler.phase_count)
 
@@ -177,9 +179,13 @@ class LevinSearch:
         scheduler, statistics = self.scheduler, self.statistics
         self._policy = self._policy or LevinPolicy(self.prior.ranked_tokens)
         phase_count = self.target_phase - statistics.settled
-        report = scheduler.advance(self._policy, self.target_phase, phase_count)
-        self._merge_report(report, phase_count)
-        phase = self.target_phase - report.phases_dropped
+        phase = self.target_phase
+        if not self._pending:
+            report = scheduler.advance(self._policy, phase, phase_count)
+            self._merge_report(report, phase_count)
+            phase -= report.phases_dropped  # None are dropped if solutions need confirmation.
+        if not self._pending.process(self._add_candidates):
+            return
         phase = min(phase, max(self.last_needed_phase, statistics.settled + 1))
         if not scheduler.is_done:
             phase = min(phase, statistics.settled + scheduler.phase_count)
@@ -197,8 +203,7 @@ class LevinSearch:
     def _merge_report(self, report: Report, phase_count: int) -> None:
         self._step_cap = report.step_cap
         self.statistics.add_report(report, phase_count)
-        if report.solutions:
-            self._add_candidates(self.scheduler.decode_solutions(report))
+        self._pending.add(report)
 
     def _start_next_pass(self) -> None:
         statistics = self.statistics
@@ -242,7 +247,8 @@ class LevinSearch:
     def _is_confirmed(self, candidate: Candidate) -> bool:
         if not (self._needs_confirmation and candidate.solves):
             return True
-        return self.machine.confirm(np.array(candidate.tokens, np.int32), self.scheduler.task)
+        program = np.array(candidate.tokens, np.int32)
+        return call_preemptibly(self.machine.confirm, program, self.scheduler.task)
 
     def get_progress(self) -> Progress:
         statistics, fraction = self.statistics, None
@@ -292,13 +298,14 @@ class LevinSearch:
         )
 
     def to_json(self) -> dict[str, Any]:
-        work = None if self.is_done else encode_rows(self.scheduler.copy_frontier())
+        is_done = self.is_done and not self._pending
+        work = None if is_done else encode_rows(self.scheduler.copy_frontier())
         state: dict[str, Any] = {
             "books": self.statistics.to_json(),
             "best": self.best and list(self.best),
         }
         state |= {"top_k": self._top_k, "others": self.candidates[1:]}
-        return state | {"work": work, "step_cap": self._step_cap}
+        return state | {"work": work, "step_cap": self._step_cap} | self._pending.to_json()
 
     def restore(self, stored: dict[str, Any]) -> None:
         self.statistics = statistics = PhaseStatistics.from_json(stored["books"])
@@ -306,6 +313,7 @@ class LevinSearch:
         self.candidates = [Candidate(*each) for each in candidates]
         if stored.get("top_k", 1) != self._top_k:
             raise InputError("a checkpoint of another top_k; name another file")
+        self._pending.restore(stored)
         self._step_cap = stored.get("step_cap", self._step_cap)
         if self._has_default_limit:
             self.max_phase = max(self.max_phase, self.target_phase)

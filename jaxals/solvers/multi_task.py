@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from functools import cache, partial
+from typing import Any, NamedTuple, Unpack
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +21,9 @@ from jaxals.output_machine import OutputMachine
 from jaxals.priors.context import ContextPrior
 from jaxals.priors.interface import AnyPrior, get_prior_for
 from jaxals.priors.tables import MAX_PHASE
-from jaxals.runtime.driver import Progress, RunOptions, run_job
+from jaxals.runtime.cancellation import call_preemptibly, check_cancelled
+from jaxals.runtime.confirmation import PendingSolutions
+from jaxals.runtime.driver import Progress, RunOptions, prepare_input, run_job
 from jaxals.runtime.fingerprint import RunConfig
 from jaxals.runtime.hosts import create_scheduler, decode_rows, encode_rows
 from jaxals.solvers.levin import Candidate, Limits, PhaseStatistics, list_candidates
@@ -64,23 +67,38 @@ def _get_min_count(state: MatchState) -> Array:
     return _OPEN_LABEL - (state.label & ~_ENDING_BIT).astype(jnp.int32)
 
 
+class _TaskIndex(NamedTuple):
+    """All that takes time for each task, and so cannot wait until the time limit has passed."""
+
+    tasks: Sequence[Task]
+    inputs: Any
+    trie: OutputTrie
+    machine_limits: list[str | None]
+
+    @classmethod
+    def create(cls, machine: OutputMachine, tasks: Sequence[Task]) -> "_TaskIndex":
+        expected = machine.split_tasks(tasks)
+        machine_limits = [*map(machine.describe_limits, tasks)]
+        return cls(tasks, expected.inputs, OutputTrie(expected), machine_limits)
+
+
 class _MultiTaskSearch:
     """Passes at every second phase. A task is open until a finished pass holds its solution."""
 
     def __init__(
-        self, machine: OutputMachine, tasks: Sequence[Task], prior: AnyPrior, limits: Limits
+        self, matcher: _ExactMatcher, index: _TaskIndex, prior: AnyPrior, limits: Limits
     ) -> None:
-        self.matcher, self._machine, self._tasks = _ExactMatcher(machine), machine, tasks
+        machine, (tasks, inputs, self.trie, self._machine_limits) = matcher.machine, index
+        self.matcher, self._machine, self._tasks = matcher, machine, tasks
         self._prior, self._max_phase = prior, limits.max_phase or machine.phase_limit(tasks[0])
-        expected = machine.split_tasks(tasks)
-        self.trie, self._best = OutputTrie(expected), dict[int, Candidate]()
-        self.statistics = PhaseStatistics()
-        self.task = MatchTask(convert_task(expected.inputs), self.trie.tables, self._label_nodes())
+        self.statistics, self._best = PhaseStatistics(), dict[int, Candidate]()
+        self.task = MatchTask(convert_task(inputs), self.trie.tables, self._label_nodes())
         rules = trace_rules(self.matcher, self.task)
         has_context = isinstance(prior, ContextPrior)
         config = KernelConfig(rules, True, has_context=has_context, resumes_solutions=True)
         self._scheduler = create_scheduler(config, self.task, limits.max_steps, limits.batch_size)
         self._policy = LevinPolicy(prior.ranked_tokens)
+        self._pending = PendingSolutions(self._scheduler.layout)
         self._start_pass()
 
     @property
@@ -112,11 +130,11 @@ class _MultiTaskSearch:
 
     def advance(self) -> None:
         statistics, phase = self.statistics, len(self.statistics.steps)
-        report = self._scheduler.advance(self._policy, phase, 1)
-        statistics.add_report(report, 1)
-        if report.solutions:
-            self._add_solutions(self._scheduler.decode_solutions(report))
-        if self._scheduler.is_done:
+        if not self._pending:
+            report = self._scheduler.advance(self._policy, phase, 1)
+            statistics.add_report(report, 1)
+            self._pending.add(report)
+        if self._pending.process(self._add_solutions) and self._scheduler.is_done:
             statistics.settled = phase
             is_proved = all(best.phase <= phase for best in self._best.values())
             statistics.exhausted = is_proved and not statistics.budget_limited
@@ -127,13 +145,15 @@ class _MultiTaskSearch:
         candidates = list_candidates(self._prior, solutions)
         matches = zip(candidates, states.node.tolist(), states.status.tolist(), strict=True)
         for candidate, node, status in sorted(matches):
+            check_cancelled()
             for index in trie.list_matches(node, is_undecided=status == SOLVED):
                 is_better = index not in self._best or candidate < self._best[index]
                 if is_better and self._confirm(candidate, index):
                     self._best[index] = candidate
 
     def _confirm(self, candidate: Candidate, index: int) -> bool:
-        return self._machine.confirm(np.array(candidate.tokens, np.int32), self._tasks[index])
+        program = np.array(candidate.tokens, np.int32)
+        return call_preemptibly(self._machine.confirm, program, self._tasks[index])
 
     def get_progress(self) -> Progress:
         statistics, note = self.statistics, f"{len(self._best):,} of {len(self._tasks):,} solved"
@@ -147,15 +167,14 @@ class _MultiTaskSearch:
             "seconds": stopwatch.seconds / task_count,
             "compile_seconds": stopwatch.compile_seconds / task_count,
         }
-        results = []
-        for index, task in enumerate(self._tasks):
-            best, phase = self._best.get(index), statistics.settled
-            fields: dict[str, Any] = {
-                "status": "feasible" if best else "limit",
-                "limits": ("max_phase" if self.is_done else "time",),
-            }
-            if not self._is_open[index]:
-                fields, phase = {"status": "solved"}, self._best[index].phase
+        limits = ("max_phase" if self.is_done else "time",)
+
+        @cache  # Unsolved tasks share their result.
+        def create_result(index: int | None, machine_limits: str | None) -> Result:
+            best, phase = None if index is None else self._best[index], statistics.settled
+            fields: dict[str, Any] = {"status": "feasible" if best else "limit", "limits": limits}
+            if best and not self._is_open[index]:
+                fields, phase = {"status": "solved"}, best.phase
             elif statistics.exhausted:
                 fields = {"status": "exhausted", "limits": statistics.list_limits()}
             if best:
@@ -163,12 +182,16 @@ class _MultiTaskSearch:
                 fields["program"] = np.array(best.tokens, np.int32)
             else:
                 fields["step_cap"] = self._scheduler.step_cap
-                fields["machine_limits"] = self._machine.describe_limits(task)
+                fields["machine_limits"] = machine_limits
             end = phase + -phase % _STRIDE
             fields["search_steps"] = sum(statistics.steps[:end])
             fields["programs"] = sum(statistics.programs[:end])
-            results.append(Result(self._machine, phase=phase, **common, **fields))
-        return results
+            return Result(self._machine, phase=phase, **common, **fields)
+
+        return [
+            create_result(index if index in self._best else None, machine_limits)
+            for index, machine_limits in enumerate(self._machine_limits)
+        ]
 
     def to_json(self) -> dict[str, Any]:
         work = encode_rows(self._scheduler.copy_frontier())
@@ -176,13 +199,14 @@ class _MultiTaskSearch:
             "statistics": self.statistics.to_json(),
             "best": [*self._best.items()],
             "work": work,
-        }
+        } | self._pending.to_json()
 
     def restore(self, stored: dict[str, Any]) -> None:
-        self.statistics = PhaseStatistics.from_json(stored["statistics"])
-        self._best = {index: Candidate(*best) for index, best in stored["best"]}
-        if not all(self._confirm(best, index) for index, best in self._best.items()):
+        candidates = {index: Candidate(*best) for index, best in stored["best"]}
+        if not all(self._confirm(best, index) for index, best in candidates.items()):
             raise InputError(OTHER_TASKS)
+        self.statistics, self._best = PhaseStatistics.from_json(stored["statistics"]), candidates
+        self._pending.restore(stored)
         self._start_pass()
         self._scheduler.restart(decode_rows(stored["work"]))
 
@@ -215,7 +239,11 @@ def search_multi_task(
     if max_phase is not None:
         require_between("max_phase", max_phase, 1, MAX_PHASE)
     stopwatch, prior = Stopwatch(), get_prior_for(machine, prior)
-    job = _MultiTaskSearch(machine, tasks, prior, Limits(max_phase, max_steps, batch_size))
+    matcher, create_index = _ExactMatcher(machine), partial(_TaskIndex.create, machine, tasks)
+    if not (index := prepare_input(create_index, stopwatch, "search_multi_task", options)):
+        seconds = stopwatch.seconds / len(tasks)
+        return [Result(machine, "limit", 0, 0, 0, 0, 0, seconds, 0, limits=("time",))] * len(tasks)
+    job = _MultiTaskSearch(matcher, index, prior, Limits(max_phase, max_steps, batch_size))
     settings = {"prior": prior, "step limit": max_steps, "task (order)": job.trie.get_identity()}
     config = RunConfig("search_multi_task", job.matcher, [job.task], settings)
     return run_job(job, stopwatch, config, options)

@@ -14,9 +14,9 @@ from jaxals.cli.report import Fields
 from jaxals.errors import require_between
 from jaxals.machines.sequence.bytecode import VALUE_BITS
 from jaxals.machines.sequence.compiler import MAX_LENGTH
-from jaxals.machines.sequence.exact import MAX_TERM_WORK
-from jaxals.machines.sequence.files import read_text
-from jaxals.machines.sequence.io import MAX_TERM_COUNT, IntegerSequence, is_table
+from jaxals.machines.sequence.exact import MAX_TERM_WORK, iterate_terms
+from jaxals.machines.sequence.files import MAX_TERM_COUNT, is_printable, read_text
+from jaxals.machines.sequence.io import IntegerSequence, is_table
 from jaxals.machines.sequence.machine import SequenceMachine, SequenceState
 from jaxals.machines.sequence.prior import load_sequence_prior
 from jaxals.machines.sequence.table import MAX_TABLE_BYTES, SequenceTable
@@ -50,13 +50,16 @@ class SequenceCase(Case):
     def describe_refutation(self, program: Program) -> str | None:
         if self.training == self.sequence:
             return None
-        return self._describe_mismatch(program, self.sequence)
+        return self._describe_mismatch(program, self.sequence, len(self.training.terms))
 
     def get_report_fields(self, program: Program) -> Fields:
         sequence, max_work = self.sequence, self.machine.max_term_work
+        inputs = f"x = 0 is index {sequence.start}"
+        if sequence.step < 0:
+            inputs += f", and x = 1 is index {sequence.start - 1}"
         return {
             "python": sequence.generate_python(program),
-            "inputs": f"x = 0 is index {sequence.start}" if sequence.start else None,
+            "inputs": inputs if sequence.start or sequence.step < 0 else None,
             "next_terms": tuple(sequence.predict_next_terms(program, self.next_count, max_work)),
             "terms": len(self.training.terms),
             "held_out": len(sequence.terms) - len(self.training.terms),
@@ -77,11 +80,17 @@ class SequenceCase(Case):
         term = (int(high) ^ 2**31) - 2**31 << 32 | int(low)
         return f"f({term_count - 1}) = {term}" if term_count else "computing f(0)"
 
-    def _describe_mismatch(self, program: Program, sequence: IntegerSequence) -> str | None:
-        for index, expected in enumerate(sequence.terms):
-            actual = sequence.compute_terms(program, [index], self.machine.max_term_work)
-            if actual != [expected]:
-                value = _format_term(*actual) if actual else "undefined or exceeds --max-term-work"
+    def _describe_mismatch(
+        self, program: Program, sequence: IntegerSequence, start: int = 0
+    ) -> str | None:
+        indices = range(start, len(sequence.terms))
+        terms = iterate_terms(program, indices, self.machine.max_term_work)
+        for index in indices:
+            actual, expected = next(terms, None), sequence.terms[index]
+            if actual != expected:
+                value = "undefined or exceeds --max-term-work"
+                if actual is not None:
+                    value = _format_term(actual) if is_printable(actual) else "too large to print"
                 return (
                     f"The program is right on the first {index:,} of {len(sequence.terms):,} "
                     f"terms: f({index}) should be {_format_term(expected)}, but is {value}."

@@ -13,11 +13,15 @@ from typing import NamedTuple
 
 from jaxals.errors import InputError
 from jaxals.machines.examples.machine import MAX_ROWS
-from jaxals.machines.examples.values import MISSING_VALUE, NUMBER, normalize_signs
+from jaxals.machines.examples.values import (
+    MISSING_VALUE,
+    NUMBER,
+    normalize_signs,
+    reject_summary_row,
+)
 from jaxals.machines.text import Line, iterate_lines
 
-_MAX_LINES = 2 * MAX_ROWS
-_MAX_TOKENS = 24 * MAX_ROWS
+_MAX_TOKENS = 2**21
 _WORD = re.compile(r"""[^\s,;"']+""")
 _TOKEN = re.compile(r"[,;\t()\[\]{}]|[^\s,;()\[\]{}]+")
 # A line that starts with "#" is a comment, unless it starts with an SMT-LIB literal or an error.
@@ -33,6 +37,7 @@ _NUMPY_SYNTAX = re.compile(
 )
 _BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _SAVETXT_VALUE = re.compile(r"-?[0-9]\.[0-9]{18}e[+-][0-9]+")
+_B_FILE_LINE = re.compile(r"\s*+-?[0-9]++[ \t]++[+-]?[0-9]++\s*+")
 _COMMENT_HINT = "start a title with '# '"
 
 
@@ -71,11 +76,13 @@ class Dialect(NamedTuple):
         parse_value: Takes the location and the text of a cell.
         start: The index of the first term of a sequence that has no index column.
         accepts_bare_pairs: Whether two columns without a header are a table.
+        max_rows: The most examples or terms.
     """
 
     parse_value: Callable[[str, str], int]
     start: int = 0
     accepts_bare_pairs: bool = False
+    max_rows: int = MAX_ROWS
 
 
 class _Record(NamedTuple):
@@ -100,7 +107,8 @@ def parse_examples(text: str, dialect: Dialect) -> ParsedExamples:
     Raises:
         InputError: A line is malformed or ambiguous. The message names it.
     """
-    lines, comments = _split_comments(text)
+    lines, comments = _split_comments(text, dialect.max_rows)
+    lines = _strip_b_file_comments(lines)
     first = _find_data_start(lines, dialect)
     preamble, data = lines[:first], lines[first:]
     comment = comments.get(data[0].number)
@@ -121,6 +129,12 @@ def parse_examples(text: str, dialect: Dialect) -> ParsedExamples:
         return _parse_sequence(_split_cells([unlabelled, *data[1:]], delimiter), dialect)
     if _is_b_file(records, delimiter):
         return _parse_indexed_sequence(records, dialect)
+    if len(records) == 1 and _B_FILE_LINE.fullmatch(records[0].text):
+        index, term = (word[:40] for word in records[0].text.split())
+        raise InputError(
+            f"{records[0].location}: this may be a b-file with one term, or two terms; "
+            f"write [{term}] or [{index}, {term}]"
+        )
     # numpy.savetxt writes its header as a comment.
     if comment and '"' not in comment.text and (len(records) > 1 or " " not in comment.text):
         header = _split_cells([comment], delimiter)
@@ -135,10 +149,10 @@ def parse_examples(text: str, dialect: Dialect) -> ParsedExamples:
     return _parse_sequence(records, dialect)
 
 
-def _split_comments(text: str) -> tuple[list[Line], dict[int, Line]]:
+def _split_comments(text: str, max_rows: int) -> tuple[list[Line], dict[int, Line]]:
     """Return the lines with content, and the last comment above each, by the line's number."""
     if next(islice(_TOKEN.finditer(text), _MAX_TOKENS, None), None):
-        raise InputError(f"the file is too large for the limit of {MAX_ROWS:,} examples")
+        raise InputError(f"the file is too large for the limit of {max_rows:,} examples")
     lines, comments, comment = list[Line](), dict[int, Line](), None
     for number, line in iterate_lines(text, content=r"[^\s,;]"):
         content = line.strip()
@@ -153,9 +167,21 @@ def _split_comments(text: str) -> tuple[list[Line], dict[int, Line]]:
             lines.append(Line(number, normalize_signs(line)))
             if comment:
                 comments[number], comment = comment, None
-        if len(lines) > _MAX_LINES:
-            raise InputError(f"line {number}: there are more than {MAX_ROWS:,} examples")
+        if len(lines) > 2 * max_rows:
+            raise InputError(f"line {number}: there are more than {max_rows:,} examples")
     return lines, comments
+
+
+def _strip_b_file_comments(lines: list[Line]) -> list[Line]:
+    """In a b-file, `#` always starts a comment, even as `####` or after a term."""
+    if not any("#" in text for _, text in lines):
+        return lines
+    stripped = (
+        Line(number, text if _is_numeric(text, min_count=2) else text.partition("#")[0])
+        for number, text in lines
+    )
+    data = [line for line in stripped if line.text.strip()]
+    return data if data and all(_B_FILE_LINE.fullmatch(text) for _, text in data) else lines
 
 
 def _is_numeric(text: str, min_count: int = 1) -> bool:
@@ -332,6 +358,8 @@ def _build_table(
     names = names or [f"input {column + 1}" for column in range(len(records[0].cells))]
     rows, width = [], len(names) + skipped_columns
     for location, _, cells, _ in records:
+        if skipped_columns:
+            reject_summary_row(location, cells[0], records[0].cells[0].isdigit())
         values = [dialect.parse_value(location, cell) for cell in cells[skipped_columns:]]
         if len(cells) != width:
             raise InputError(f"{location}: {width} values are needed, not {len(cells)}")
@@ -409,6 +437,9 @@ def _build_sequence(cells: Iterable[tuple[str, str]], dialect: Dialect) -> Parse
     if terms and terms[-1][1].endswith("..."):
         location, cell = terms.pop()
         terms += [(location, term)] if (term := cell.rstrip(". ")) else []
+    if len(terms) > dialect.max_rows:
+        location, _ = terms[dialect.max_rows]
+        raise InputError(f"{location}: there are more than {dialect.max_rows:,} terms")
     rows = (
         Row(location, (index,), dialect.parse_value(location, cell))
         for index, (location, cell) in enumerate(terms, dialect.start)

@@ -22,6 +22,21 @@ MISSING_VALUE = re.compile(
 )
 """What spreadsheets and data libraries write in a numeric column instead of a number."""
 
+_TOTAL = re.compile(r"(?:grand|sub)?[ _-]?totals?:?", re.IGNORECASE)
+_STATISTIC = re.compile(r"sum|summe|gesamt|all|count|average|avg|mean|min|max", re.IGNORECASE)
+
+
+def reject_summary_row(location: str, label: str, follows_serial_label: bool) -> None:
+    """Reject the row that a spreadsheet adds below a table.
+
+    Args:
+        location: The prefix of an error message, such as `line 3`.
+        label: The name or the index of the row.
+        follows_serial_label: Whether the other rows are numbered, so that `sum` is no name.
+    """
+    if _TOTAL.fullmatch(label) or (follows_serial_label and _STATISTIC.fullmatch(label)):
+        raise InputError(f"{location}: {label[:40]!r} is a summary of other rows; delete it")
+
 
 def normalize_signs(text: str) -> str:
     """Replace typographic minus signs and ellipses.

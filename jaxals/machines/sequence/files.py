@@ -3,6 +3,7 @@
 import gzip
 import zlib
 from decimal import Decimal
+from io import BufferedIOBase
 from os import PathLike
 
 from jaxals.errors import InputError
@@ -11,6 +12,10 @@ from jaxals.machines.examples.values import parse_decimal
 MAX_DIGITS = 4000
 """Of one term. Python refuses to print an integer of more than 4,300 digits."""
 
+MAX_TERM_COUNT = 2**18  # of one sequence
+MAX_LINES = 2**21
+
+_MAX_LINE_BYTES, _BLOCK_BYTES = 2**24, 2**16
 _TERM_BOUND = 10**MAX_DIGITS
 _MAX_EXACT_FLOAT = 2**53
 _GZIP_SIGNATURE = b"\x1f\x8b"
@@ -21,20 +26,43 @@ def read_text(path: str | PathLike[str], max_bytes: int) -> str:
     try:
         with open(path, "rb") as file:
             is_gzipped = file.peek().startswith(_GZIP_SIGNATURE)
-            content = (gzip.GzipFile(fileobj=file) if is_gzipped else file).read(max_bytes + 1)
+            source = gzip.GzipFile(fileobj=file) if is_gzipped else file
+            content = _read_within_limits(path, source, max_bytes)
     except EOFError as error:
         raise InputError(f"{path}: the gzip file is truncated; download it again") from error
     except (gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path}: the gzip file is corrupt ({error})") from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if len(content) > max_bytes:
-        raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes")
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         number = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {number} is not UTF-8 text: save it as UTF-8") from error
+
+
+def _read_within_limits(
+    path: str | PathLike[str], source: BufferedIOBase, max_bytes: int
+) -> bytearray:
+    """It stops at the first block past a limit, since a small gzip file may hold gigabytes."""
+    content, line_start, line_feed_count, return_count = bytearray(), 0, 0, 0
+    while block := source.read(_BLOCK_BYTES):
+        line_feed_count += block.count(b"\n")
+        return_count += block.count(b"\r")
+        line_count, last_break = max(line_feed_count, return_count), max(map(block.rfind, b"\n\r"))
+        if last_break >= 0:
+            line_start = len(content) + last_break + 1
+        content += block
+        if len(content) > max_bytes:
+            raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes")
+        if line_count > MAX_LINES:
+            raise InputError(f"{path} has more than {MAX_LINES:,} lines")
+        if len(content) - line_start > _MAX_LINE_BYTES:
+            raise InputError(
+                f"{path}: line {line_count + 1} is longer than the limit of "
+                f"{_MAX_LINE_BYTES:,} bytes"
+            )
+    return content
 
 
 def is_printable(term: int) -> bool:

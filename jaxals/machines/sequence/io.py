@@ -12,15 +12,21 @@ from numpy.typing import ArrayLike
 from jaxals import storage
 from jaxals.errors import InputError, require_between
 from jaxals.machines.examples.io import build_sequence_rows
-from jaxals.machines.examples.machine import MAX_ROWS
 from jaxals.machines.examples.parser import Dialect, Row, parse_examples
 from jaxals.machines.sequence import exact
-from jaxals.machines.sequence.files import MAX_DIGITS, is_printable, parse_term, read_text
+from jaxals.machines.sequence.files import (
+    MAX_DIGITS,
+    MAX_TERM_COUNT,
+    is_printable,
+    parse_term,
+    read_text,
+)
 from jaxals.machines.sequence.python import generate_source
 from jaxals.machines.sequence.table import MAX_TABLE_BYTES, SequenceTable
 from jaxals.machines.sequence.task import SequenceTask
 
-MAX_TERM_COUNT = MAX_ROWS
+_MAX_CHARACTERS = 2**26  # of one sequence
+_DIALECT = Dialect(parse_term, accepts_bare_pairs=True, max_rows=MAX_TERM_COUNT)
 _TABLE_LINE = re.compile(r'^[ "]*+A[0-9]{6,}+[ "]*+[,;\t]', re.IGNORECASE | re.MULTILINE)
 
 
@@ -31,10 +37,12 @@ class IntegerSequence:
     Attributes:
         terms: Python or NumPy integers, in order.
         start: The index that the file gave the first term. It is only reported.
+        step: -1 if those indices descend, as for the digits of a constant, and otherwise 1.
     """
 
     terms: tuple[int, ...]
     start: int = 0
+    step: int = 1
 
     def __post_init__(self) -> None:
         terms = tuple(row.output for row in build_sequence_rows(self.terms))
@@ -69,13 +77,11 @@ class IntegerSequence:
             if name is None and len(table) > 1:
                 raise InputError(f"there are {len(table):,} sequences: choose one by name (--name)")
             return cls(tuple(table.get_terms(0 if name is None else table.find_index(name))))
-        if len(text) > storage.MAX_TASK_CHARACTERS:
-            raise InputError(
-                f"the text of one sequence has at most {storage.MAX_TASK_CHARACTERS:,} characters"
-            )
-        rows = parse_examples(text, Dialect(parse_term, accepts_bare_pairs=True)).rows
-        _require_consecutive_indices(rows)
-        return cls(tuple(row.output for row in rows), rows[0].inputs[0])
+        if len(text) > _MAX_CHARACTERS:
+            raise InputError(f"the text of one sequence has at most {_MAX_CHARACTERS:,} characters")
+        rows = parse_examples(text, _DIALECT).rows
+        step = _find_index_step(rows)
+        return cls(tuple(row.output for row in rows), rows[0].inputs[0], step)
 
     def task(self) -> SequenceTask:
         """The task of giving every term, for `SequenceMachine`."""
@@ -129,7 +135,8 @@ def is_table(text: str) -> bool:
     return len(list(itertools.islice(_TABLE_LINE.finditer(text), 2))) == 2
 
 
-def _require_consecutive_indices(rows: tuple[Row, ...]) -> None:
+def _find_index_step(rows: tuple[Row, ...]) -> int:
+    """1 or -1, for rows whose indices are consecutive."""
     if not rows:
         raise InputError("there are no terms")
     if len(rows[0].inputs) != 1:
@@ -137,8 +144,12 @@ def _require_consecutive_indices(rows: tuple[Row, ...]) -> None:
         raise InputError(
             f"{rows[0].where}: expected an index and a term, not {column_count} values"
         )
-    for previous, row in itertools.pairwise(rows):
-        expected, index = previous.inputs[0] + 1, row.inputs[0]
-        if index != expected:
-            cause = f"index {expected} is missing" if index > expected else "indices must increase"
-            raise InputError(f"{row.where}: index {index} follows {expected - 1}: {cause}")
+    indices = [row.inputs[0] for row in rows]
+    step = -1 if indices[1:2] == [indices[0] - 1] else 1
+    for row, (previous, index) in zip(rows[1:], itertools.pairwise(indices), strict=True):
+        if index != previous + step:
+            cause = f"index {previous + step} is missing"
+            if (index - previous) * step <= 0:
+                cause = f"indices must {'increase' if step > 0 else 'keep decreasing'}"
+            raise InputError(f"{row.where}: index {index} follows {previous}: {cause}")
+    return step

@@ -12,9 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxals import storage
 from jaxals.errors import InputError
-from jaxals.machines.examples.values import normalize_signs
+from jaxals.machines.examples.values import normalize_signs, reject_summary_row
 from jaxals.machines.sequence.bytecode import VALUE_BITS
-from jaxals.machines.sequence.files import MAX_DIGITS, parse_term, read_text
+from jaxals.machines.sequence.files import (
+    MAX_DIGITS,
+    MAX_LINES,
+    MAX_TERM_COUNT,
+    parse_term,
+    read_text,
+)
 from jaxals.machines.sequence.task import (
     HUGE,
     SequenceTask,
@@ -25,11 +31,12 @@ from jaxals.machines.sequence.task import (
 from jaxals.machines.text import iterate_lines
 from jaxals.output_machine import ExpectedOutputs
 
-MAX_TABLE_BYTES, MAX_TABLE_LINES, MAX_TABLE_TERMS = 2**28, 2**21, 2**26
+MAX_TABLE_BYTES, MAX_TABLE_LINES, MAX_TABLE_TERMS = 2**28, MAX_LINES, 2**26
 _NAME = r"[A-Za-z][A-Za-z0-9_.-]{0,63}+"
 _STANDARD_LINE = re.compile(rf"({_NAME}) ,((?:(?:0|-?[1-9][0-9]{{0,{MAX_DIGITS - 1}}}+),)++)")
 _NAME_PREFIX = re.compile(rf'\s*+"?({_NAME}) *+"? *+[,;:\t]?')
 _HAS_DATA = re.compile(r'^[\s"]*+[Aa]?[0-9]|[,;:\t] *+["-]*+[0-9]++"? *+(?:[,;\t]|$)')
+_A_NUMBER = re.compile("[Aa][0-9]{6,}")
 _MAX_LINE_LENGTH = 2**22  # of a line in another form than the standard one
 
 
@@ -63,7 +70,7 @@ class SequenceTable(Sequence[SequenceTask]):
         Args:
             text: Lines such as `A000079 ,1,2,4,8,`.
         """
-        if text.count(",") + text.count(";") + text.count("\t") > MAX_TABLE_TERMS:
+        if _count_separators(text) > MAX_TABLE_TERMS:
             raise InputError(f"the table has more than {MAX_TABLE_TERMS:,} terms")
         if max(text.count("\n"), text.count("\r")) > MAX_TABLE_LINES:
             raise InputError(f"the table has more than {MAX_TABLE_LINES:,} lines")
@@ -73,10 +80,16 @@ class SequenceTable(Sequence[SequenceTask]):
             is_title = not line_numbers and not _HAS_DATA.search(line)
             if is_title or line.lstrip(' \t"').startswith(("#", "```")):
                 continue
+            # Each term has one separator before it, and the last one may have one after it.
+            if len(line) > MAX_TERM_COUNT and _count_separators(line) > MAX_TERM_COUNT + 1:
+                raise InputError(f"line {number} has more than {MAX_TERM_COUNT:,} terms")
             if match := _STANDARD_LINE.fullmatch(line):
                 name, terms, is_terminated = match[1], match[2][:-1], True
             else:
                 name, terms, is_terminated = _parse_line(f"line {number}", line)
+            if not name[-1].isdigit():
+                follows_a_number = bool(names and _A_NUMBER.fullmatch(names[-1]))
+                reject_summary_row(f"line {number}", name, follows_a_number)
             if line_numbers.setdefault(name, number) != number:
                 raise InputError(f"line {number}: {name} is also on line {line_numbers[name]}")
             # The OEIS lists reserved numbers without terms.
@@ -157,6 +170,10 @@ class SequenceTable(Sequence[SequenceTask]):
     @cached_property
     def _device_counts(self) -> tuple[NDArray[Any], NDArray[Any]]:
         return count_device_terms(*self._terms)
+
+
+def _count_separators(text: str) -> int:
+    return sum(map(text.count, ",;\t"))
 
 
 def _parse_line(location: str, line: str) -> tuple[str, str, bool]:
