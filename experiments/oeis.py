@@ -21,6 +21,8 @@ from tests.reference.sequence import compute_terms
 
 TableArgument = Annotated[Path, typer.Argument(help="The OEIS `stripped` table.")]
 MACHINE = SequenceMachine()
+# In a table of 351,663, after 89 hours of search on 16 cores and 34 hours of training.
+QSYNT_COUNT = 27_987
 MINUTES = 1, 2, 5, 10, 20, 30, 60
 TERM_COUNTS = 1, 8, 16, 32  # the lower bounds of the rows of the prediction table
 
@@ -34,7 +36,7 @@ def check_reference(text: str, terms: list[int]) -> bool:
 def plot_curve(minutes: Any, counts: Any, qsynt_count: int) -> Figure:
     figure, axes = canvas(7.2, 4.2)
     axes.plot(minutes, counts, color=BLUE, linewidth=2, label="jaxals mine")
-    label = f"QSynt: {qsynt_count:,} after 89 hours of search on 16 cores"
+    label = f"QSynt: {qsynt_count:,} in this table, of {QSYNT_COUNT:,} in its own (123 hours)"
     axes.axhline(qsynt_count, color=INK, linestyle="--", label=label)
     axes.set(xlabel="minutes", ylabel="sequences solved", xlim=(0, None), ylim=(0, None))
     axes.legend(loc="lower right", frameon=False)
@@ -75,7 +77,10 @@ def report_curve(
     ]
     text = format_table(["sequences", "count"], [(name, f"{count:,}") for name, count in rows])
     if (is_ahead := counts > len(qsynt)).any():
-        text += f"\nAhead of QSynt's count after {minutes[is_ahead][0]:.1f} min.\n"
+        text += (
+            f"\nPast the {len(qsynt):,} of QSynt's {QSYNT_COUNT:,} that are in this table "
+            f"after {minutes[is_ahead][0]:.1f} min.\n"
+        )
     writer.write(text, plot_curve(minutes, counts, len(qsynt)))
 
 

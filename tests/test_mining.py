@@ -273,6 +273,7 @@ def test_the_experiment_counts_overlap_and_predictions(cli, command, tmp_path):
     assert (
         f"too | 1 |\n| not solved by QSynt | {count - 1} |\n| solved by QSynt only | 1 |" in table
     )
+    assert "Past the 2 of QSynt's 27,987 that are in this table" in table
     oeis.report_prediction(paths[0], BUDGET, tmp_path)
     # Only the first half of the last sequence misleads.
     assert "| 32 or more | 1 | 0 | 0.0% |" in (tmp_path / "oeis_prediction.md").read_text()
