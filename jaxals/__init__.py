@@ -26,7 +26,7 @@ from jaxals.learning.als import Learning, learn, learn_many, per_step
 from jaxals.learning.hill_climb import hill_climb
 from jaxals.learning.improve import Improvement, improve
 from jaxals.learning.mining import Mining, MiningRound, mine
-from jaxals.machine import FAILED, RUNNING, SOLVED, Machine, Status
+from jaxals.machine import FAILED, RUNNING, SOLVED, Machine, Status, Undecided
 from jaxals.machines.all_of import AllOf
 from jaxals.machines.conformance import check_machine
 from jaxals.output_machine import ExpectedOutputs, OutputMachine
@@ -46,7 +46,7 @@ __version__ = "0.3.0"
 __all__ = [
     # Describing a language
     "AllOf", "Argument", "Language", "Machine", "check_machine",
-    "FAILED", "OPEN", "RUNNING", "SOLVED", "Status",
+    "FAILED", "OPEN", "RUNNING", "SOLVED", "Status", "Undecided",
     "Constant", "Grammar", "Operator", "Partial",
     # Running programs
     "Outcomes", "all_programs", "code_length", "evaluate", "trace",

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar
 
@@ -32,6 +33,20 @@ class Status(IntEnum):
     OUT_OF_STEPS = 4
     INCOMPLETE = 5
     ILLEGAL = 6
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """The verdict of `confirm` on a program that may be a solution. As a Boolean it is False.
+
+    Attributes:
+        reason: What prevented a decision, such as "overflow".
+    """
+
+    reason: str
+
+    def __bool__(self) -> bool:
+        return False
 
 
 class Machine(ABC):
@@ -155,10 +170,23 @@ class Machine(ABC):
             task: The task. Under the caller's `jit`, its arrays are traced.
         """
 
-    def confirm(self, program: NDArray[np.int32], task: Task) -> bool:
+    def relax_task(self, task: Task, has_undecided: bool = False) -> Task:
+        """The task on which `step` also accepts the programs that only `confirm` can decide.
+
+        A search for the least Kt runs on it. By default it is `task` itself.
+
+        Args:
+            task: The task of the search.
+            has_undecided: Whether a lower Kt is `Undecided` already, so that the search has no use
+                for more such programs. It must not change the shapes of the result.
+        """
+        return task
+
+    def confirm(self, program: NDArray[np.int32], task: Task) -> bool | Undecided:
         """Whether a program that `step` has called a solution is one. It runs on the host.
 
         Override it where `step` only filters. A search passes over the programs that it rejects.
+        If one of those is `Undecided`, the result claims nothing from its Kt on.
 
         Args:
             program: One token or `OPEN` per cell.
@@ -168,6 +196,10 @@ class Machine(ABC):
 
     def _overrides_confirm(self) -> bool:
         return type(self).confirm is not Machine.confirm
+
+    def has_longer_programs(self) -> bool:
+        """Whether a higher length limit would allow other programs."""
+        return True
 
     def describe_limits(self, task: Task) -> str | None:
         """A sentence on the machine's own limits, for the message of a search without a solution.
@@ -229,6 +261,11 @@ class Machine(ABC):
 def require_machine(machine: object) -> None:
     if not isinstance(machine, Machine):
         raise InputError(f"machine must be an instance of a jaxals.Machine, not {machine!r:.80}")
+
+
+def is_grammar(machine: Machine) -> bool:
+    """`isinstance(machine, Grammar)`, which a search on another machine must not import."""
+    return hasattr(type(machine), "_can_decide")
 
 
 def needs_confirmation(machine: Machine) -> bool:

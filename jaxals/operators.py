@@ -4,10 +4,11 @@ Each table maps an SMT-LIB name to its `Operator`. The operands of one call have
 """
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -44,17 +45,40 @@ def _create_involution(name: str, function: _Function, commutative: bool = False
     return Operator(name, function, commutative=commutative, inverses=(function,))
 
 
+def _create_junction(name: str, function: _Function, is_decisive: _Function) -> Operator:
+    """`is_decisive(index, value)`: whether that value of an argument determines the result."""
+
+    def is_determined(is_known: tuple[Array, Array], *arguments: Array) -> Array:
+        left, right = (is_known[n] & is_decisive(n, arguments[n].astype(bool)) for n in range(2))
+        return left | right | is_known[0] & is_known[1]
+
+    return Operator(name, function, commutative=name != "=>", is_determined=is_determined)
+
+
 CORE_OPERATORS = _index_by_name(
     _create_involution("not", jnp.logical_not),
-    Operator("and", jnp.logical_and, commutative=True),
-    Operator("or", jnp.logical_or, commutative=True),
+    _create_junction("and", jnp.logical_and, lambda _, value: ~value),
+    _create_junction("or", jnp.logical_or, lambda _, value: value),
     _create_involution("xor", jnp.logical_xor, commutative=True),
-    Operator("=>", lambda left, right: jnp.logical_not(left) | right),
+    _create_junction(
+        "=>",
+        lambda left, right: jnp.logical_not(left) | right,
+        lambda index, value: value if index else ~value,
+    ),
     Operator("=", jnp.equal, commutative=True),
     Operator("distinct", jnp.not_equal, commutative=True),
-    Operator("ite", lambda condition, left, right: jnp.where(condition, left, right)),
+    Operator(
+        "ite",
+        lambda condition, left, right: jax.tree.map(partial(jnp.where, condition), left, right),
+        is_determined=lambda is_known, condition, *_: (
+            is_known[0] & jnp.where(condition, is_known[1], is_known[2])
+        ),
+    ),
 )
-"""The Boolean functions. `=`, `distinct` and the branches of `ite` take any dtype."""
+"""The Boolean functions. `=` and `distinct` take any dtype, and the branches of `ite` any type.
+
+`ite` is lazy in the branch that it does not take. `and`, `or` and `=>` are lazy in either argument
+if the other one determines the result."""
 
 
 def _divide_euclidean(left: Array, right: Array) -> Array:

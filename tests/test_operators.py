@@ -113,15 +113,14 @@ def evaluate_terms(texts, sort, rows):
     scope = {"x": Variable(sort, 0), "y": Variable(sort, 1)}
     terms = [TermBuilder().build_term(parse_nodes(text)[0], scope) for text in texts]
     operators = [create_operator("f", term, 2) for term in terms]
-    functions = [each.function for each in operators]
-    functions += [each.is_defined or (lambda *_: True) for each in operators]
     with jax.enable_x64(True):
-        columns = np.array(rows, get_dtype(sort)).T
-        results = jax.jit(jax.vmap(lambda *row: [each(*row) for each in functions]))(*columns)
-    for term, values, flags in zip(terms, results, results[len(terms) :], strict=False):
+        columns, no_flags = np.array(rows, get_dtype(sort)).T, [np.uint8(0)] * 2
+        evaluate = jax.vmap(lambda *row: [operator._apply(row, no_flags) for operator in operators])
+        results = jax.jit(evaluate)(*columns)
+    for term, (values, flags) in zip(terms, results, strict=True):
         assert values.dtype == get_dtype(term.sort)
         pairs = zip(np.asarray(values).tolist(), np.asarray(flags).tolist(), strict=True)
-        yield [value if flag and value != -(2**63) else None for value, flag in pairs]
+        yield [None if flag else value for value, flag in pairs]
 
 
 @pytest.mark.parametrize("width", [3, 16, 32, 64])

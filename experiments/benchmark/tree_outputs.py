@@ -103,8 +103,8 @@ def main() -> None:
             draw_trees(arities, options.trees, options.max_size),
         )
         node_count = int((trees != OPEN).sum()) * options.examples
-        calls = {"direct": grammar.compute_outputs, "under jit": jax.jit(grammar.compute_outputs)}
-        for call, function in calls.items():
+        direct: Callable[..., Any] = grammar.compute_outputs
+        for call, function in ("direct", direct), ("under jit", jax.jit(direct)):
             arguments = jax.device_put((trees, inputs))
             (values, is_defined), first_seconds, seconds = time_calls(function, *arguments)
             agreement = measure_agreement(arities, trees, inputs, np.asarray(values))

@@ -19,9 +19,11 @@ from numpy.typing import NDArray
 from jaxals.bits import lookup
 from jaxals.engine import tuning
 from jaxals.engine.executors import map_in_threads
+from jaxals.grammar.declarations import UNDEFINED
 from jaxals.grammar.evaluation import Stack, StackMachine
+from jaxals.grammar.functions import TypedFunction
 from jaxals.grammar.productions import ProductionTable
-from jaxals.grammar.values import TypedFunction, is_traced
+from jaxals.grammar.values import is_traced
 from jaxals.language import OPEN
 
 _CPU_BLOCK_BYTES, _DEVICE_BLOCK_BYTES = 2**21, 2**30  # of the stacks that run in lockstep
@@ -39,10 +41,13 @@ class _Row(NamedTuple):
 
 
 class BatchEvaluator:
-    """Call it within `scope_x64`, with inputs that have the grammar's types."""
+    """Call it within `scope_x64`, with inputs that have the grammar's types.
 
-    def __init__(self, table: ProductionTable, is_cpu: bool) -> None:
-        self._table, self._is_cpu = table, is_cpu
+    With `returns_flags`, it returns the values as they were computed, and their flags.
+    """
+
+    def __init__(self, table: ProductionTable, is_cpu: bool, returns_flags: bool = False) -> None:
+        self._table, self._is_cpu, self._returns_flags = table, is_cpu, returns_flags
         self._types = list(dict.fromkeys(table.types))
         evaluate = self._evaluate_in_lockstep
         if is_cpu:
@@ -65,7 +70,10 @@ class BatchEvaluator:
         example_count, output_type = _count_examples(inputs), self._table.types[0]
         max_size = min(_CHUNK_BYTES // (example_count * output_type.byte_count), _MAX_CHUNK_SIZE)
         chunk_size = 1 if program_count == 1 else 1 << max(max_size, 1).bit_length() - 1
-        leaves = [*output_type.leaves, jax.ShapeDtypeStruct((), bool)]
+        leaves = [
+            *output_type.leaves,
+            jax.ShapeDtypeStruct((), np.uint8 if self._returns_flags else bool),
+        ]
         arrays = [_allocate((program_count, example_count, *x.shape), x.dtype) for x in leaves]
         starts = range(0, program_count, chunk_size)
         unclaimed = iter(starts)
@@ -141,7 +149,7 @@ class BatchEvaluator:
             ]
             constants = table.word_format.decode_examples(value_type, table.constants)
             leaves.values[index] = jax.tree.map(stack_leaves, constants, *columns)
-        functions = [jax.vmap(partial(self._apply_function, f)) for f in table.typed_functions]
+        functions = [jax.vmap(partial(self._apply_function, f)) for f in table.functions]
         return StackMachine(table, functions, leaves)
 
     def _create_row(self, *shape: int) -> _Row:
@@ -167,6 +175,9 @@ class BatchEvaluator:
         """An undefined value is NaN, or 0 in a dtype without one."""
         values, flags = jax.tree.map(lambda leaf: leaf[0], (stack.rows.values[0], stack.rows.flags))
         is_defined = jnp.broadcast_to(size > 0, len(jax.tree.leaves(values)[0]))
+        if self._returns_flags:
+            flags = np.uint8(0) if flags is None else flags
+            return values, jnp.where(is_defined, flags, np.uint8(UNDEFINED))
         if flags is not None:
             is_defined &= flags == 0
 
@@ -178,8 +189,8 @@ class BatchEvaluator:
 
 
 @lru_cache(maxsize=16)
-def get_evaluator(table: ProductionTable, is_cpu: bool) -> BatchEvaluator:
-    return BatchEvaluator(table, is_cpu)
+def get_evaluator(table: ProductionTable, is_cpu: bool, returns_flags: bool) -> BatchEvaluator:
+    return BatchEvaluator(table, is_cpu, returns_flags)
 
 
 def measure_trees(table: ProductionTable, programs: Array) -> Array:

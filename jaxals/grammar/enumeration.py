@@ -106,8 +106,8 @@ class _ForestCounter:
         known_count = next(n for n in range(len(key), -1, -1) if key[:n] in self._products)
         for count in range(known_count, len(key)):
             term_count = self._max_size + 1 - sum(self._min_sizes[n] for n in key[: count + 1])
-            factors = self._products[key[:count]], self._factors[key[count]]
-            product = np.convolve(*(factor[:term_count] for factor in factors))
+            left, right = self._products[key[:count]], self._factors[key[count]]
+            product = np.convolve(left[:term_count], right[:term_count])
             self._products[key[: count + 1]] = product[:term_count]
         coefficients = self._products[key]
         return coefficients[size - min_size] if size - min_size < len(coefficients) else 0

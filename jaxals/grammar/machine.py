@@ -1,8 +1,8 @@
 """A grammar as a machine, which reads a tree in prefix order and then evaluates it."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,16 @@ from numpy.typing import NDArray
 from jaxals.bits import Packed, lookup
 from jaxals.engine.tuning import get_devices
 from jaxals.errors import InputError, require_between
-from jaxals.grammar.batch import get_evaluator
+from jaxals.grammar.batch import BatchEvaluator, get_evaluator
+from jaxals.grammar.declarations import describe_flags
 from jaxals.grammar.evaluation import StackMachine
+from jaxals.grammar.functions import TypedFunction
+from jaxals.grammar.matching import apply_flags, merge_bounds, round_keys
 from jaxals.grammar.productions import Production, ProductionTable
 from jaxals.grammar.text import format_tree, parse_tree
-from jaxals.grammar.values import WordFunction, is_traced
+from jaxals.grammar.values import is_traced
 from jaxals.language import MAX_CELLS, OPEN, Language
-from jaxals.machine import FAILED, RUNNING, SOLVED
+from jaxals.machine import FAILED, RUNNING, SOLVED, Undecided
 from jaxals.output_machine import ExpectedOutputs, OutputMachine
 
 
@@ -30,10 +33,14 @@ class GrammarTask(NamedTuple):
     Attributes:
         inputs: uint32 [example, input, word].
         outputs: uint32 [example, word], or None in the part that several tasks share.
+        bounds: For outputs with floats, the two ends of each word's tolerance; otherwise None.
+        accepts_undecided: Whether a tree that may be a solution counts as one. None is False.
     """
 
     inputs: Any
     outputs: Any
+    bounds: Any = None
+    accepts_undecided: Any = None
 
 
 class GrammarState(NamedTuple):
@@ -56,6 +63,8 @@ class Grammar(OutputMachine):
         max_length: The most nodes in a tree.
         name: The name of the language, which stored files carry.
     """
+
+    _can_decide: ClassVar[bool] = False  # whether `confirm` is more exact than the device
 
     def __init__(
         self,
@@ -84,16 +93,30 @@ class Grammar(OutputMachine):
         """Each token's `nonterminal`, the nonterminals of its `arguments`, and its `template`."""
         return self.table.productions
 
-    def task(self, inputs: Mapping[str, Any], outputs: Any) -> GrammarTask:
-        """The task of giving exactly these outputs. A value that its type cannot hold is refused.
+    def task(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Any,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> GrammarTask:
+        """The task of giving these outputs. A value that its type cannot hold is refused.
+
+        A float matches if it is within `atol + rtol * abs(expected)` of the expected one. NaN
+        matches NaN, and an infinity only itself.
 
         Args:
             inputs: The values of each input, with the examples on the first axis.
             outputs: The expected values, likewise.
+            rtol: By default 5e-3 for float16, 1e-5 for float32 and 1e-12 for float64.
+            atol: By default `rtol` times the median magnitude of the finite outputs other than 0.
         """
         table = self.table
         words = table.word_format.encode_examples(table.types[0], outputs, "outputs")
-        return GrammarTask(self._encode_inputs(inputs, len(words)), words.view(np.uint32))
+        bounds = table.matcher.create_bounds(table.types[0], words, rtol, atol)
+        outputs, bounds = jax.tree.map(lambda array: array.view(np.uint32), (words, bounds))
+        return GrammarTask(self._encode_inputs(inputs, len(words)), outputs, bounds)
 
     def compute_outputs(
         self, program: ArrayLike | str, inputs: Mapping[str, Any]
@@ -125,8 +148,9 @@ class Grammar(OutputMachine):
             columns = self._convert_inputs(inputs)
             if is_single := not batch_shape and not is_traced(programs):
                 programs = self.language.validate_program(programs)
-                self._require_tree(programs)
-            evaluator = get_evaluator(table, is_cpu=get_devices()[0].platform == "cpu")
+                if not self._read_tree(programs):
+                    raise InputError("program must be one complete tree of the grammar")
+            evaluator = self._get_evaluator(returns_flags=False)
             outputs = evaluator.compute_outputs(programs.reshape(-1, programs.shape[-1]), columns)
             if is_traced(outputs) and is_too_wide:
                 raise InputError("the outputs have 64 bits: turn on jax_enable_x64 to trace them")
@@ -134,14 +158,60 @@ class Grammar(OutputMachine):
                 outputs = jax.tree.map(np.array, outputs)
             return jax.tree.map(lambda leaf: leaf.reshape(batch_shape + leaf.shape[1:]), outputs)
 
-    def _require_tree(self, program: NDArray[np.int32]) -> None:
+    def _get_evaluator(self, returns_flags: bool) -> BatchEvaluator:
+        return get_evaluator(self.table, get_devices()[0].platform == "cpu", returns_flags)
+
+    def _compare_outputs(self, programs: NDArray[np.int32], task: GrammarTask) -> tuple[Any, Any]:
+        """On the host, as [program, example]: whether each value matches, and its flags."""
+        table, word_format = self.table, self.table.word_format
+        inputs, outputs, bounds = jax.tree.map(
+            lambda words: np.ascontiguousarray(words).view(word_format.dtype), task[:3]
+        )
+        types = table.input_types.values()
+        columns = list(map(word_format.decode_examples, types, inputs.swapaxes(0, 1)))
+        with word_format.scope_x64(), jax.disable_jit(False):
+            evaluator = self._get_evaluator(returns_flags=True)
+            values, flags = jax.device_get(evaluator.compute_outputs(programs, columns))
+        values = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), values)
+        words = word_format.encode_examples(table.types[0], values, "the values")
+        return table.matcher.match_values(words.reshape(*flags.shape, -1), outputs, bounds), flags
+
+    def relax_task(self, task: GrammarTask, has_undecided: bool = False) -> GrammarTask:
+        # A subclass's own `confirm` would take an undecided tree for one that has been checked.
+        if not self.table.word_format.has_undecided_values or self._overrides_confirm():
+            return task
+        if not isinstance(task, GrammarTask):
+            self.validate_task(task)
+        return task._replace(accepts_undecided=np.bool_(self._can_decide or not has_undecided))
+
+    def confirm(self, program: NDArray[np.int32], task: GrammarTask) -> bool | Undecided:
+        if not self.table.word_format.has_undecided_values and task.bounds is None:
+            return True
+        tokens = self._read_tree(np.asarray(program))
+        return bool(tokens) and self._judge_tree(tokens, task)
+
+    def _overrides_confirm(self) -> bool:
+        return type(self).confirm is not Grammar.confirm
+
+    def _judge_tree(self, tokens: Sequence[int], task: GrammarTask) -> bool | Undecided:
+        matches, flags = self._compare_outputs(self.language.validate_program(tokens)[None], task)
+        if not apply_flags(matches, flags, accepts_undecided=True).all():
+            return False
+        return Undecided(describe_flags(flags.max())) if flags.any() else True
+
+    def has_longer_programs(self) -> bool:
+        return self.table.find_max_size() > self.max_length
+
+    def _read_tree(self, program: NDArray[np.int32]) -> list[int]:
+        """The tokens of the tree that a program starts with. Empty if it is malformed."""
         pending = [0]
-        for token in program.tolist():
-            if not pending or token == OPEN or self.productions[token].nonterminal != pending[-1]:
+        for size, token in enumerate(tokens := program.tolist(), 1):
+            if token == OPEN or self.productions[token].nonterminal != pending.pop():
                 break
-            pending[-1:] = reversed(self.productions[token].arguments)
-        if pending:
-            raise InputError("program must be one complete tree of the grammar")
+            pending += reversed(self.productions[token].arguments)
+            if not pending:
+                return tokens[:size]
+        return []
 
     def count_trees(self, size: int) -> int:
         """How many trees have exactly `size` nodes, and so the end of `all_programs`' indices.
@@ -174,7 +244,7 @@ class Grammar(OutputMachine):
 
     def _encode_inputs(self, inputs: Mapping[str, Any], count: int) -> NDArray[Any]:
         word_format, types = self.table.word_format, list(self.table.input_types.values())
-        words = np.zeros((count, len(types), word_format.width), word_format.dtype)
+        words = np.zeros((count, len(types), word_format.value_width), word_format.dtype)
         for index, column in enumerate(self._convert_inputs(inputs, count)):
             words[:, index] = word_format.encode_examples(types[index], column, "an input")
         return words.view(np.uint32)
@@ -182,8 +252,9 @@ class Grammar(OutputMachine):
     def validate_task(self, task: GrammarTask) -> None:
         width = self.table.constants.view(np.uint32).shape[1]
         count = len(task.outputs) if isinstance(task, GrammarTask) else 0
-        expected = [(count, len(self.table.input_types), width), (count, width)]
-        if not count or [np.shape(each) for each in task] != expected:
+        expected = [(count, len(self.table.input_types), width), (count, width), (count, 2, width)]
+        shapes = [np.shape(array) for array in task[:3] if array is not None] if count else []
+        if not count or shapes != expected[: 2 + self.table.types[0].has_floats]:
             raise InputError("the task must come from the `task` method of this grammar")
 
     def reset(self, task: GrammarTask) -> GrammarState:
@@ -223,7 +294,15 @@ class Grammar(OutputMachine):
             if not np.array_equal(task.inputs, tasks[0].inputs):
                 raise InputError(f"tasks 0 and {index} have different inputs: use search_many")
         words = np.stack([np.ravel(task.outputs) for task in tasks])
-        return ExpectedOutputs(GrammarTask(tasks[0].inputs, None), words, np.arange(len(tasks) + 1))
+        merged = None
+        if tasks[0].bounds is not None:
+            # Values within tolerances that overlap share a word, and `confirm` tells them apart.
+            bounds = np.stack([np.swapaxes(task.bounds, 0, 1) for task in tasks])
+            bounds = np.ascontiguousarray(bounds).reshape(len(tasks), 2, -1)
+            merged, words = merge_bounds(bounds.view(self.table.word_format.dtype))
+            merged, words = merged.view(np.uint32), words.view(np.uint32)
+        inputs = GrammarTask(tasks[0].inputs, None, merged)
+        return ExpectedOutputs(inputs, words, np.arange(len(tasks) + 1))
 
     def advance(
         self, state: GrammarState, token: Array, inputs: GrammarTask
@@ -231,8 +310,16 @@ class Grammar(OutputMachine):
         state, can_grow = self._append_token(state, token)
 
         def emit_values() -> tuple[Array, Array]:
-            words, is_defined = lax.map(partial(self._evaluate_tree, state), inputs.inputs)
-            return is_defined.all().astype(np.int32), words.ravel()
+            words, flags = lax.map(partial(self._evaluate_tree, state), inputs.inputs)
+            words, is_valid = words.ravel(), (flags == 0).all()
+            if inputs.bounds is not None:
+                word_format = self.table.word_format
+                with word_format.scope_x64():
+                    rows = words.view(word_format.dtype).reshape(-1, word_format.value_width)
+                    keys = self.table.matcher.compute_keys(rows).ravel()
+                    keys, is_within = round_keys(keys, inputs.bounds.view(word_format.dtype))
+                    words, is_valid = keys.view(np.uint32), is_valid & is_within
+            return is_valid.astype(np.int32), words
 
         emitted = lax.cond(state.depth == 0, emit_values, lambda: state.emitted)
         return state._replace(emitted=emitted), jnp.where(can_grow, RUNNING, FAILED), 1
@@ -277,33 +364,38 @@ class Grammar(OutputMachine):
 
         def check_example(counts: tuple[Array, Array]) -> tuple[Array, Array]:
             example, match_count = counts
-            words, is_defined = self._evaluate_tree(state, lookup(task.inputs, example))
-            matches = is_defined & (words == lookup(task.outputs, example)).all()
+            inputs, outputs, bounds = jax.tree.map(partial(lookup, index=example), task[:3])
+            words, flags = self._evaluate_tree(state, inputs)
+            word_format = self.table.word_format
+            with word_format.scope_x64():
+                rows = jax.tree.map(lambda x: x.view(word_format.dtype), (words, outputs, bounds))
+                matches = self.table.matcher.match_values(*rows)
+            accepts_undecided = False if task.accepts_undecided is None else task.accepts_undecided
+            matches = apply_flags(matches, flags, accepts_undecided)
             return example + 1, match_count + matches.astype(np.int32)
 
         return lax.while_loop(can_continue, check_example, (jnp.int32(0), jnp.int32(0)))[1]
 
     def _evaluate_tree(self, state: GrammarState, inputs: Array) -> tuple[Array, Array]:
+        """The words of the value on one example, and its flags."""
         words = jnp.concatenate([inputs, self.table.constants.view(np.uint32)])
-        is_defined = jnp.ones(len(words), bool) if self.table.word_format.flag_mask else None
+        flags = jnp.zeros(len(words), np.uint8) if self.table.word_format.flag_mask else None
         functions = [partial(self._apply_function, function) for function in self.table.functions]
-        machine = StackMachine(self.table, functions, (words, is_defined))
-        stack = machine.evaluate_tree(
+        machine = StackMachine(self.table, functions, (words, flags))
+        words, flags = machine.evaluate_tree(
             machine.create_stack(self.max_length),
             partial(self._token_fields.get, state.tokens),
             jnp.where(state.depth == 0, state.size, 0),
-        )
-        words, is_defined = stack.rows
-        return words[0], jnp.bool_(True) if is_defined is None else is_defined[0]
+        ).rows
+        return words[0], jnp.uint8(0) if flags is None else flags[0]
 
-    def _apply_function(self, function: WordFunction, *rows: Any) -> tuple[Array, Any]:
-        word_format, rows = self.table.word_format, rows[: function.arity]
+    def _apply_function(self, function: TypedFunction, *rows: Any) -> tuple[Array, Any]:
+        word_format, types = self.table.word_format, function.argument_types
+        words, flags = zip(*rows[: len(types)], strict=True)
         with word_format.scope_x64():
-            words, is_defined = function(*(words.view(word_format.dtype) for words, _ in rows))
-            words = words.view(np.uint32)
-        if not word_format.flag_mask:
-            return words, None
-        return words, reduce(jnp.logical_and, (row[1] for row in rows), is_defined)
+            arguments = map(word_format.decode, types, (x.view(word_format.dtype) for x in words))
+            value, result_flags = function(list(arguments), flags)
+            return word_format.encode(function.result_type, value).view(np.uint32), result_flags
 
     def count_programs(self) -> int:
         return int(self.table.count_trees(self.max_length)[0].sum())

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -13,7 +12,10 @@ from numpy.typing import NDArray
 
 from jaxals.errors import InputError
 from jaxals.grammar.declarations import Application, Constant, Operator
-from jaxals.grammar.values import TypedFunction, ValueType, WordFormat, WordFunction
+from jaxals.grammar.functions import TypedFunction, WordFunction
+from jaxals.grammar.matching import OutputMatcher
+from jaxals.grammar.values import ValueType
+from jaxals.grammar.words import WordFormat
 
 MAX_ARITY = 8
 _HOLE = re.compile(r"\{\d+\}")
@@ -56,8 +58,8 @@ class ProductionTable:
         self.types = [ValueType.create(rule[0], repr(name)) for name, rule in rules.items()]
         declared = [(n, each) for n, rule in enumerate(rules.values()) for each in rule[1]]
         operators = [each.operator for _, each in declared if isinstance(each, Application)]
-        flag_mask = reduce(int.__or__, (operator._flag_mask for operator in operators), 0)
-        self.word_format = WordFormat.create(self.types, flag_mask)
+        self.word_format = WordFormat.create(self.types, operators)
+        self.matcher = OutputMatcher.create(self.word_format, self.types[0])
         self.input_types: dict[str, ValueType] = {}
         for nonterminal, name in declared:
             value_type = self.types[nonterminal]
@@ -66,9 +68,8 @@ class ProductionTable:
                 and self.input_types.setdefault(name, value_type) != value_type
             ):
                 raise InputError(f"input {name!r} is in nonterminals of different types")
-        self.constants = np.zeros((0, self.word_format.width), self.word_format.dtype)
-        self.typed_functions: list[TypedFunction] = []
-        self.functions: list[WordFunction] = []  # the same operators, on words
+        self.constants = np.zeros((0, self.word_format.value_width), self.word_format.dtype)
+        self.functions: list[TypedFunction] = []
         self.productions = [self._create_production(*pair) for pair in declared]
         self.names = list(map(self._format_production, self.productions))
         if len(set(self.names)) < len(self.names):
@@ -98,6 +99,16 @@ class ProductionTable:
                     totals[production.nonterminal], has_changed = total, True
         return totals
 
+    def find_max_size(self) -> float:
+        """The most nodes in a tree of the start symbol, or infinity."""
+        sizes = [math.inf] * len(self.nonterminals)
+        for _ in self.nonterminals:
+            previous, sizes = sizes, [0] * len(sizes)
+            for production in self.productions:
+                size = 1.0 + sum(previous[argument] for argument in production.arguments)
+                sizes[production.nonterminal] = max(sizes[production.nonterminal], size)
+        return sizes[0]
+
     def count_trees(self, max_size: int) -> NDArray[Any]:
         """[nonterminal, size]: the number of trees, as Python integers."""
         counts = np.zeros((len(self.nonterminals), max_size + 1), object)
@@ -120,7 +131,8 @@ class ProductionTable:
                 result_type = types.pop(index)
                 types.insert(0, self.types[production.nonterminal])
                 subject = f"inverses[{index}] of {self._format_production(production)}"
-                yield index, self.word_format.trace_function(inverse, types, result_type, subject)
+                signature = types, result_type, subject
+                yield index, WordFunction.from_inverse(self.word_format, inverse, *signature)
 
     def _format_production(self, production: Production) -> str:
         names = [self.nonterminals[each] for each in production.arguments]
@@ -170,11 +182,10 @@ class ProductionTable:
             literals = _HOLE.split(operator.template)
         arguments = tuple(map(self.nonterminals.index, names))
         types = tuple(self.types[each] for each in arguments), self.types[nonterminal]
-        function = self.word_format.trace_operator(operator, *types, subject)
-        digests = [other.digest for other in self.typed_functions] + [function.digest]
-        if (source := digests.index(function.digest)) == len(self.functions):
-            self.typed_functions.append(function)
-            self.functions.append(self.word_format.convert_function(function, subject))
+        function = TypedFunction(self.word_format, operator, *types, subject)
+        keys = [other.key for other in self.functions] + [function.key]
+        if (source := keys.index(function.key)) == len(self.functions):
+            self.functions.append(function)
         return Production(nonterminal, arguments, tuple(literals), operator, source)
 
 

@@ -159,13 +159,13 @@ class _LearningJob:
     def _record(self, result: Result) -> None:
         settings, history = self.settings, self.history
         if settings.ssa:
-            reward = settings.reward(result) if result.solved else 0
+            reward = settings.reward(result) if result.has_final_program else 0
             self.prior, undone = self.story.record(self.prior, result.search_steps, reward)
             for index in undone:
                 self._derivations.pop(index, None)
-                if history[index].result.solved:
+                if history[index].result.has_final_program:
                     history[index] = history[index]._replace(undone_at=len(history))
-        if result.solved and result.program is not None:
+        if result.has_final_program and result.program is not None:
             self.prior = self._update_prior(result.program)
         history.append(Episode(*self.position, result))
         self.run_count += result.runs

@@ -61,7 +61,7 @@ class Archive:
     def confirm(self, entry: Entry, index: int) -> bool:
         program = np.full(self._machine.language.cells, OPEN, np.int32)
         program[: entry.size] = entry.tokens
-        return call_preemptibly(self._machine.confirm, program, self._tasks[index])
+        return bool(call_preemptibly(self._machine.confirm, program, self._tasks[index]))
 
     def _add_update(self, index: int, update: Entry | int) -> None:
         with self._lock:

@@ -30,6 +30,7 @@ from jaxals.machine import (
     Machine,
     State,
     Task,
+    Undecided,
     needs_confirmation,
     require_machine,
 )
@@ -185,9 +186,23 @@ class AllOf(Machine):
         first = jax.tree.map(lambda leaf: leaf[0], task.each)
         return self.machine.phase_limit(first) + (np.size(task.caps) - 1).bit_length()
 
-    def confirm(self, program: NDArray[np.int32], task: Tasks) -> bool:
-        tasks = _list_tasks(task) if needs_confirmation(self.machine) else ()
-        return all(self.machine.confirm(program, each) for each in tasks)
+    def relax_task(self, task: Tasks, has_undecided: bool = False) -> Tasks:
+        if not isinstance(task, Tasks) or self.machine.relax_task(task.each) is task.each:
+            return task
+        return self.task([self.machine.relax_task(x, has_undecided) for x in _list_tasks(task)])
+
+    def confirm(self, program: NDArray[np.int32], task: Tasks) -> bool | Undecided:
+        result: bool | Undecided = True
+        is_relaxed = self.machine.relax_task(task.each) is not task.each
+        for inner in _list_tasks(task) if is_relaxed or needs_confirmation(self.machine) else ():
+            if isinstance(verdict := self.machine.confirm(program, inner), Undecided):
+                result = verdict
+            elif not verdict:
+                return False
+        return result
+
+    def has_longer_programs(self) -> bool:
+        return self.machine.has_longer_programs()
 
     def _overrides_confirm(self) -> bool:
         return needs_confirmation(self.machine)

@@ -19,9 +19,8 @@ import numpy as np
 from jaxals.engine.lanes import get_program_fields
 from jaxals.engine.random_runs import log_random_runs
 from jaxals.engine.rules import Rules, trace_rules
-from jaxals.grammar import Grammar
 from jaxals.language import OPEN
-from jaxals.machine import Machine, Task
+from jaxals.machine import Machine, Task, is_grammar
 from jaxals.snapshot import convert_to_numpy, digest_user_code, get_attributes
 from jaxals.tasks import convert_task
 
@@ -55,6 +54,8 @@ def compute_fingerprint(config: RunConfig) -> dict[str, str]:
         "machine (attributes)": _list_attributes(machine),
         "machine (random runs)": _probe_rules(rules, task),
     }
+    if is_grammar(machine):  # The checkpoints of 0.3.0 have no tolerance.
+        parts = {"task (tolerance)": tasks} | parts | {"task": [task[:2] for task in tasks]}
     python_version = "{}.{}".format(*sys.version_info)
     if _contains_grammar(machine):  # Its digest depends on how jaxals holds and traces operators.
         python_version += f", jax {jax.__version__}, {_get_build()}"
@@ -87,7 +88,7 @@ def digest_tree(tree: Any) -> str:
 
 def _contains_grammar(machine: Any) -> bool:
     inner = getattr(machine, "machine", None)
-    return isinstance(machine, Grammar) or (isinstance(inner, Machine) and _contains_grammar(inner))
+    return is_grammar(machine) or (isinstance(inner, Machine) and _contains_grammar(inner))
 
 
 def _get_build() -> str:

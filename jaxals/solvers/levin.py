@@ -13,7 +13,7 @@ from jaxals.engine.report import Report, SolutionBatch
 from jaxals.engine.rules import RulesCache
 from jaxals.engine.timing import Stopwatch
 from jaxals.errors import InputError, require_between
-from jaxals.machine import MAX_STEPS, Task, needs_confirmation
+from jaxals.machine import MAX_STEPS, Machine, Task, Undecided, needs_confirmation
 from jaxals.priors.address import Prior
 from jaxals.priors.context import ContextPrior
 from jaxals.priors.interface import AnyPrior
@@ -74,8 +74,10 @@ class PhaseStatistics:
         self.step_limited |= report.step_cap < report.min_unmet_steps < MAX_STEPS
         self.length_limited |= report.reached_length
 
-    def list_limits(self) -> tuple[str, ...]:
+    def list_limits(self, machine: Machine) -> tuple[str, ...]:
         """What ended the runs of an exhausted search."""
+        if not machine.has_longer_programs():
+            return ("max_steps" if self.step_limited else "language",)
         is_length_limited = self.length_limited or not self.step_limited
         return ("max_steps",) * self.step_limited + ("length",) * is_length_limited
 
@@ -124,6 +126,9 @@ class LevinSearch:
         reward_to_beat: float | None = None,
     ) -> None:
         self.machine, self.is_graded = rules_cache.machine, reward_to_beat is not None
+        # In a graded search, an undecided program still has the reward of its other examples.
+        self._task, task = task, task if self.is_graded else self.machine.relax_task(task)
+        self._is_relaxed = task is not self._task
         config = KernelConfig(
             rules_cache.get(task),
             counts_phases=True,
@@ -131,7 +136,8 @@ class LevinSearch:
             has_context=isinstance(prior, ContextPrior),
         )
         require_between("top_k", limits.top_k, 1, MAX_TOP_K)
-        self._top_k, self._needs_confirmation = limits.top_k, needs_confirmation(self.machine)
+        self._top_k, self.confirmation_count = limits.top_k, 0
+        self._needs_confirmation = self._is_relaxed or needs_confirmation(self.machine)
         # The device may lower the target phase itself only if any one solution ends the search.
         is_decisive = limits.top_k == 1 and not self._needs_confirmation
         self.scheduler = create_scheduler(
@@ -151,7 +157,14 @@ class LevinSearch:
         self._policy: LevinPolicy | None = None
         self.statistics, self._pending = PhaseStatistics(), PendingSolutions(self.scheduler.layout)
         self.candidates: list[Candidate] = []  # the least `top_k` so far, in order
+        self.undecided: tuple[float, str] | None = None  # the least Kt of those, and the reason
+        self._update_task()
         self._set_target_phase(self.scheduler.phase_count)
+
+    def _update_task(self) -> None:
+        if self._is_relaxed:
+            has_undecided = bool(self.undecided and self.undecided[0] <= self.statistics.settled)
+            self.scheduler.replace_task(self.machine.relax_task(self._task, has_undecided))
 
     @property
     def target_phase(self) -> int:
@@ -218,6 +231,7 @@ class LevinSearch:
             last, earlier = statistics.programs[-1], statistics.programs[-3:][0]
             stride = self.scheduler.choose_stride(last, max(1.7, (last / max(1, earlier)) ** 0.5))
             statistics.budget_limited = statistics.step_limited = False
+            self._update_task()
             self.scheduler.restart()
             self._set_target_phase(self.target_phase + stride)
 
@@ -248,7 +262,12 @@ class LevinSearch:
         if not (self._needs_confirmation and candidate.solves):
             return True
         program = np.array(candidate.tokens, np.int32)
-        return call_preemptibly(self.machine.confirm, program, self.scheduler.task)
+        verdict = call_preemptibly(self.machine.confirm, program, self._task)
+        self.confirmation_count += 1
+        if isinstance(verdict, Undecided):
+            found = candidate.kt, verdict.reason
+            self.undecided = min(self.undecided or found, found)
+        return bool(verdict)
 
     def get_progress(self) -> Progress:
         statistics, fraction = self.statistics, None
@@ -270,7 +289,7 @@ class LevinSearch:
             # The phase that tries the last program is fixed; that of the last loop proof is not.
             phase = statistics.programs.index(statistics.programs[-1]) + 1
             phase = max([phase, *(each.phase for each in proved)])
-            fields = {"status": "exhausted", "limits": statistics.list_limits()}
+            fields = {"status": "exhausted", "limits": statistics.list_limits(self.machine)}
         else:
             fields["limits"] = ("max_phase" if self.is_done else "time",)
         if proved:
@@ -285,7 +304,7 @@ class LevinSearch:
         else:
             fields["step_cap"] = self._step_cap
             fields["machine_limits"] = self.machine.describe_limits(self.scheduler.task)
-        return Result(
+        result = Result(
             self.machine,
             phase=phase,
             search_steps=sum(statistics.steps[:phase]),
@@ -296,6 +315,7 @@ class LevinSearch:
             compile_seconds=stopwatch.compile_seconds,
             **fields,
         )
+        return result.disclose_undecided(*self.undecided, self._top_k) if self.undecided else result
 
     def to_json(self) -> dict[str, Any]:
         is_done = self.is_done and not self._pending
@@ -304,6 +324,7 @@ class LevinSearch:
             "books": self.statistics.to_json(),
             "best": self.best and list(self.best),
         }
+        state |= {"undecided": self.undecided} if self.undecided else {}
         state |= {"top_k": self._top_k, "others": self.candidates[1:]}
         return state | {"work": work, "step_cap": self._step_cap} | self._pending.to_json()
 
@@ -311,6 +332,7 @@ class LevinSearch:
         self.statistics = statistics = PhaseStatistics.from_json(stored["books"])
         candidates = filter(None, [stored["best"], *stored.get("others", ())])
         self.candidates = [Candidate(*each) for each in candidates]
+        self.undecided = stored.get("undecided") and tuple(stored["undecided"])
         if stored.get("top_k", 1) != self._top_k:
             raise InputError("a checkpoint of another top_k; name another file")
         self._pending.restore(stored)

@@ -30,6 +30,7 @@ from jaxals.solvers.levin import Candidate, Limits, PhaseStatistics, list_candid
 from jaxals.solvers.matching import OTHER_TASKS, Matcher, MatchState, MatchTask
 from jaxals.solvers.output_trie import OutputTrie
 from jaxals.solvers.result import Result
+from jaxals.solvers.search import search_many
 from jaxals.tasks import convert_task, require_tasks
 
 _STRIDE = 2  # phases from one pass to the next
@@ -153,7 +154,7 @@ class _MultiTaskSearch:
 
     def _confirm(self, candidate: Candidate, index: int) -> bool:
         program = np.array(candidate.tokens, np.int32)
-        return call_preemptibly(self._machine.confirm, program, self._tasks[index])
+        return bool(call_preemptibly(self._machine.confirm, program, self._tasks[index]))
 
     def get_progress(self) -> Progress:
         statistics, note = self.statistics, f"{len(self._best):,} of {len(self._tasks):,} solved"
@@ -176,7 +177,7 @@ class _MultiTaskSearch:
             if best and not self._is_open[index]:
                 fields, phase = {"status": "solved"}, best.phase
             elif statistics.exhausted:
-                fields = {"status": "exhausted", "limits": statistics.list_limits()}
+                fields = {"status": "exhausted", "limits": statistics.list_limits(self._machine)}
             if best:
                 fields |= {"kt": best.kt, "steps": best.steps, "reward": best.reward}
                 fields["program"] = np.array(best.tokens, np.int32)
@@ -225,6 +226,7 @@ def search_multi_task(
 
     A result's `search_steps` and `programs` are those of the shared enumeration, which runs every
     second phase, up to the task's own. Its times, runs and instructions are an equal share of all.
+    For a `Grammar` whose operators can overflow, it is `search_many`.
 
     Args:
         machine: The language and its rules.
@@ -238,6 +240,11 @@ def search_multi_task(
     require_tasks(tasks)
     if max_phase is not None:
         require_between("max_phase", max_phase, 1, MAX_PHASE)
+    if isinstance(machine, OutputMachine) and machine.relax_task(tasks[0]) is not tasks[0]:
+        # An undecided output matches any task, which the trie cannot express.
+        machine.split_tasks(tasks)
+        limits: Any = {"max_phase": max_phase, "max_steps": max_steps, "batch_size": batch_size}
+        return search_many(machine, tasks, prior, **limits, **options)
     stopwatch, prior = Stopwatch(), get_prior_for(machine, prior)
     matcher, create_index = _ExactMatcher(machine), partial(_TaskIndex.create, machine, tasks)
     if not (index := prepare_input(create_index, stopwatch, "search_multi_task", options)):

@@ -1,7 +1,7 @@
 """The outcome of one Levin search."""
 
 import html
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from os import PathLike
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from jaxals import storage
 from jaxals.errors import InputError
 from jaxals.machine import MAX_STEPS, Machine
+
+_KT_TOLERANCE = 1e-4  # Searches round code lengths in different ways.
 
 ResultStatus = Literal["solved", "feasible", "refuted", "exhausted", "limit"]
 
@@ -60,6 +62,8 @@ class _StoredResult(TypedDict):
     limits: NotRequired[list[str]]
     step_cap: NotRequired[int | None]
     machine_limits: NotRequired[str | None]
+    undecided_kt: NotRequired[float]
+    undecided_reason: NotRequired[str]
     runners_up: NotRequired[list[_StoredSolution]]
 
 
@@ -82,13 +86,16 @@ class Result:
         kt: The solution's Kt, or None.
         steps: The solution's steps, or None.
         reward: The solution's reward, or None.
-        limits: For "exhausted", what ended runs: "length", "max_steps" or both. For "limit" and
-            "feasible", what ended the search: "max_phase", "memory", "first", or "time" for a time
-            limit or a signal.
+        limits: For "exhausted", what ended runs: "length", "max_steps" or both; or "language" if
+            no program of any length is a solution. For "limit" and "feasible", what ended the
+            search: "max_phase", "memory", "first", or "time" for a time limit or a signal. It has
+            "undecided" if the search passed over a program that may be a solution.
         step_cap: Without a solution, the most steps that a run could take.
         machine_limits: Without a solution, what `machine.describe_limits` said.
         runners_up: With `top_k`, the proved solutions after the first. If they are fewer than
             were asked for, `limits` says why.
+        undecided_kt: With "undecided" in `limits`, a lower bound on the Kt of those programs.
+        undecided_reason: What prevented the decision, such as "overflow" or "division by zero".
     """
 
     machine: Machine = field(repr=False)
@@ -108,11 +115,18 @@ class Result:
     step_cap: int | None = field(default=None, repr=False)
     machine_limits: str | None = field(default=None, repr=False)
     runners_up: tuple[Solution, ...] = field(default=(), repr=False)
+    undecided_kt: float | None = field(default=None, repr=False)
+    undecided_reason: str | None = field(default=None, repr=False)
 
     @property
     def solved(self) -> bool:
         """Whether `program` is proved to have the least Kt."""
         return self.status == "solved"
+
+    @property
+    def has_final_program(self) -> bool:
+        """Whether no program that could be decided has a lower Kt. Learners adapt to it."""
+        return self.solved or (self.status == "feasible" and self.limits == ("undecided",))
 
     @property
     def text(self) -> str | None:
@@ -131,23 +145,50 @@ class Result:
         """No program with a lower Kt solves the task. None if no program does at all."""
         if self.status == "exhausted":
             return None
-        return self.phase if self.kt is None else min(self.kt, self.phase)
+        return min(kt for kt in (self.phase, self.kt, self.undecided_kt) if kt is not None)
 
     @property
     def message(self) -> str:
         """The solution, or why there is none."""
+        undecided = self.undecided_reason and (
+            f"The search passed over programs from Kt {self.undecided_kt:.4f} on that it could not "
+            f"decide: {self.undecided_reason}."
+        )
         if self.program is not None:
             remark = {"feasible": "; not proved least", "refuted": "; wrong on held-out data"}
             details = f"Kt {self.kt:.4f}, {self.steps:,} steps, phase {self.phase}"
-            return f"{self.text}  ({details}{remark.get(self.status, '')})"
-        subject = (
-            "within the length limit"
-            if self.status == "exhausted"
-            else f"with Kt up to {self.phase}"
-        )
+            solution = f"{self.text}  ({details}{remark.get(self.status, '')})"
+            return " ".join(filter(None, [solution, undecided]))
+        subject = f"with Kt up to {self.phase}"
+        if self.status == "exhausted":
+            subject = "of the language" if "language" in self.limits else "within the length limit"
+        elif undecided:
+            subject = "that could be decided"
         cap = f" in {self.step_cap:,} steps" if (self.step_cap or MAX_STEPS) < MAX_STEPS else ""
-        sentences = [f"No program {subject} solves the task{cap}.", self.machine_limits]
+        sentences = [f"No program {subject} solves the task{cap}.", undecided, self.machine_limits]
         return " ".join(filter(None, sentences + [_CAUSES.get(name) for name in self.limits]))
+
+    def disclose_undecided(self, kt: float, reason: str, top_k: int = 1) -> "Result":
+        """This result, without the claims that a program which may be a solution would refute.
+
+        Args:
+            kt: A lower bound on that program's Kt.
+            reason: What prevented the decision.
+            top_k: How many solutions were asked for.
+        """
+        proved = [solution for solution in self.solutions if solution.kt <= kt + _KT_TOLERANCE]
+        is_complete = self.status in ("solved", "exhausted")
+        if len(proved) >= top_k or (not is_complete and kt > self.phase):
+            return self
+        status = "limit" if self.program is None else self.status if proved else "feasible"
+        return replace(
+            self,
+            status=status,
+            runners_up=tuple(proved[1:]),
+            limits=(*(name for name in self.limits if name != "language"), "undecided"),
+            undecided_kt=kt,
+            undecided_reason=reason,
+        )
 
     def __str__(self) -> str:
         return self.message
@@ -164,6 +205,8 @@ class Result:
         """Plain data, with the program both as text and as `tokens`."""
         tokens = None if self.program is None else self.program.tolist()
         plain = {name: getattr(self, name) for name in _PLAIN_FIELDS} | {"limits": [*self.limits]}
+        if self.undecided_reason is None:
+            del plain["undecided_kt"], plain["undecided_reason"]
         if self.runners_up:
             plain["runners_up"] = [
                 {"tokens": each.program.tolist(), "kt": each.kt, "steps": each.steps}
@@ -220,6 +263,7 @@ _PLAIN_FIELDS = [
 _CAUSES = {
     "max_steps": "The step cap ended runs (max_steps, --max-steps).",
     "length": "More cells or states would allow other programs.",
+    "language": "The search covered the whole language, so no higher limit can help.",
     "max_phase": "The phase limit ended the search (max_phase, --max-phase).",
     "memory": "The memory limit (max_memory, --max-memory) or a lack of memory ended the search.",
     "time": "The time limit or a signal ended the search.",

@@ -1,21 +1,26 @@
 """The public entry points of Levin search."""
 
+__lazy_modules__ = ["jaxals.solvers.bottom_up.deciding", "jaxals.solvers.bottom_up.job"]
+
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack, get_args
 
 from jaxals.engine.rules import RulesCache
 from jaxals.engine.timing import Stopwatch
 from jaxals.errors import InputError
-from jaxals.machine import MAX_STEPS, Machine, Task
+from jaxals.machine import MAX_STEPS, Machine, Task, is_grammar
 from jaxals.priors.interface import AnyPrior, get_prior_for
 from jaxals.runtime.driver import RunOptions, run_job
 from jaxals.runtime.fingerprint import RunConfig
 from jaxals.runtime.round_robin import RoundRobin
-from jaxals.solvers.bottom_up.job import DEFAULT_MAX_MEMORY, BottomUpSearch, find_obstacle
+from jaxals.solvers.bottom_up.deciding import DecidingSearch
+from jaxals.solvers.bottom_up.job import BottomUpSearch, find_obstacle
 from jaxals.solvers.first import FirstSolutionSearch
 from jaxals.solvers.levin import LevinSearch, Limits
 from jaxals.solvers.result import Result
 from jaxals.tasks import convert_task, convert_tasks
+
+DEFAULT_MAX_MEMORY = 3 * 10**9
 
 Method = Literal["auto", "bottom-up", "top-down"]
 
@@ -124,15 +129,22 @@ def _create_job(
     first: bool,
     method: Method,
     max_memory: int,
-) -> LevinSearch | BottomUpSearch:
+) -> "LevinSearch | BottomUpSearch":
     if method not in get_args(Method):
         raise InputError(f"method must be one of {list(get_args(Method))}, not {method!r}")
     if first and limits.top_k != 1:
         raise InputError(f"first returns one solution, so top_k must be 1, not {limits.top_k!r}")
-    if method != "top-down":
-        machine: Any = rules_cache.machine
+    machine: Any = rules_cache.machine
+
+    def create_top_down(max_phase: int) -> LevinSearch:
+        return LevinSearch(rules_cache, task, prior, limits._replace(max_phase=max_phase))
+
+    if method == "bottom-up" or (method == "auto" and is_grammar(machine)):
         if not (obstacle := find_obstacle(machine, prior, limits)):
-            return BottomUpSearch(machine, task, prior, limits, first, max_memory)
+            arguments = machine, task, prior, limits, first, max_memory
+            if machine._can_decide:
+                return DecidingSearch(create_top_down, *arguments)
+            return BottomUpSearch(*arguments)
         if method == "bottom-up":
             raise InputError(f"bottom-up search needs {obstacle}")
     return (FirstSolutionSearch if first else LevinSearch)(rules_cache, task, prior, limits)
@@ -140,5 +152,8 @@ def _create_job(
 
 def _list_settings(jobs: Sequence[Any], priors: Any, limits: Limits, first: bool) -> dict[str, Any]:
     """What a checkpoint must agree on."""
-    methods = [type(job).__name__ for job in jobs], bool(first)
+    methods = (
+        [type(job).__name__ if isinstance(job, LevinSearch) else "BottomUpSearch" for job in jobs],
+        bool(first),
+    )
     return {"prior": priors, "step limit": limits.max_steps, "search method": methods}

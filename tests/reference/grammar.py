@@ -4,17 +4,26 @@ import itertools
 import math
 from functools import cache
 
+
+def require_all(function):
+    return lambda *arguments: None if None in arguments else function(*arguments)
+
+
+def compute_and(a, b):
+    return False if False in (a, b) else None if None in (a, b) else True
+
+
 # name: (result type, argument types, function). None is an undefined value.
 OPERATORS = {
-    "+": ("int", ("int", "int"), lambda a, b: a + b),
-    "-": ("int", ("int", "int"), lambda a, b: a - b),
-    "*": ("int", ("int", "int"), lambda a, b: a * b),
-    "mod": ("int", ("int", "int"), lambda a, b: a % abs(b) if b else None),
-    "abs": ("int", ("int",), abs),
-    "ite": ("int", ("bool", "int", "int"), lambda c, a, b: a if c else b),
-    "<=": ("bool", ("int", "int"), lambda a, b: a <= b),
-    "and": ("bool", ("bool", "bool"), lambda a, b: a and b),
-    "not": ("bool", ("bool",), lambda a: not a),
+    "+": ("int", ("int", "int"), require_all(lambda a, b: a + b)),
+    "-": ("int", ("int", "int"), require_all(lambda a, b: a - b)),
+    "*": ("int", ("int", "int"), require_all(lambda a, b: a * b)),
+    "mod": ("int", ("int", "int"), require_all(lambda a, b: a % abs(b) if b else None)),
+    "abs": ("int", ("int",), require_all(abs)),
+    "ite": ("int", ("bool", "int", "int"), lambda c, a, b: None if c is None else a if c else b),
+    "<=": ("bool", ("int", "int"), require_all(lambda a, b: a <= b)),
+    "and": ("bool", ("bool", "bool"), compute_and),
+    "not": ("bool", ("bool",), require_all(lambda a: not a)),
 }
 
 
@@ -40,11 +49,11 @@ def list_trees(productions, inputs, max_size):
                 if arguments and sum(sizes) == size - 1:
                     for children in itertools.product(*map(list_of_size, arguments, sizes)):
                         values = tuple(map(OPERATORS[symbol][2], *(each[1] for each in children)))
-                        if None not in values:
-                            trees.append((sum((each[0] for each in children), (token,)), values))
+                        trees.append((sum((each[0] for each in children), (token,)), values))
         return trees
 
-    return [tree for size in range(1, max_size + 1) for tree in list_of_size(0, size)]
+    trees = (tree for size in range(1, max_size + 1) for tree in list_of_size(0, size))
+    return [tree for tree in trees if None not in tree[1]]
 
 
 def rank_solutions(productions, weights, trees, outputs):

@@ -16,7 +16,7 @@ from jaxals.cli.invocation import LongInvocation
 from jaxals.cli.problem import Case, Problem
 from jaxals.cli.report import Fields, print_text
 from jaxals.machine import MAX_STEPS
-from jaxals.solvers.bottom_up.job import DEFAULT_MAX_MEMORY
+from jaxals.solvers.search import DEFAULT_MAX_MEMORY
 
 
 def solve_task(

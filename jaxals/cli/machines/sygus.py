@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from jaxals import InputError
+from jaxals import InputError, Status, Undecided
 from jaxals.cli.options import MaxLength
-from jaxals.cli.problem import Case, MachineCommand, Problem, Program
+from jaxals.cli.problem import Case, Execution, MachineCommand, Problem, Program
 from jaxals.cli.report import Fields
 from jaxals.grammar.machine import GrammarState
 from jaxals.machines.sygus.io import DEFAULT_MAX_LENGTH, Sygus
@@ -22,6 +22,15 @@ class SygusCase(Case):
             "definition": self.sygus.format_definition(program),
             "examples": len(self.sygus.specification.examples),
         }
+
+    def execute_program(self, program: Program) -> Execution:
+        """The host decides a term that overflows or divides by 0 on the device."""
+        execution = super().execute_program(program)
+        if execution.status != Status.FAILED or self.machine.relax_task(self.task) is self.task:
+            return execution
+        if isinstance(verdict := self.machine.confirm(program, self.task), Undecided):
+            return execution._replace(message=f"The term could not be decided: {verdict.reason}.")
+        return execution._replace(status=Status.SOLVED, reward=1.0) if verdict else execution
 
     def describe_state(self, state: GrammarState) -> str:
         return f"subtrees still to read: {state.depth}"

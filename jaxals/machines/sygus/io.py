@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from jaxals import storage
 from jaxals.grammar import Constant, Grammar, GrammarTask
+from jaxals.machines.sygus.exact import SygusGrammar
 from jaxals.machines.sygus.reader import Production, Specification, parse_specification
 from jaxals.machines.sygus.semantics import compute_constant, create_operator, get_dtype
 from jaxals.machines.sygus.syntax import MAX_CHARACTERS
@@ -67,7 +68,7 @@ class Sygus:
             4, *(t.itemsize for t, _ in rules.values())
         ):
             rules["(64 bits)"] = np.dtype(np.uint64), [0]
-        return Grammar(rules, max_length=self.max_length, name="sygus")
+        return SygusGrammar(rules, max_length=self.max_length, name="sygus")
 
     def task(self) -> GrammarTask:
         """The file's constraints."""

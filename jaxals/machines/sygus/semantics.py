@@ -1,10 +1,11 @@
 """Terms as JAX functions.
 
-An `Int` is an int64. One that overflowed or was divided by 0 has the value `_UNDEFINED`, which
-arithmetic passes on and `ite` may discard. Any other use of it makes the program undefined.
+An `Int` is an int64. A result past its range has the flag `OVERFLOW`, and that of a division by 0
+the flag `UNSPECIFIED`. `exact.py` decides the terms whose values have flags.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from typing import Any
 
@@ -15,13 +16,35 @@ from jax import Array
 
 from jaxals.errors import InputError
 from jaxals.grammar import Operator, Partial
+from jaxals.grammar.declarations import OVERFLOW, UNSPECIFIED, raise_flag
 from jaxals.machines.sygus.sorts import BOOL, INT, MAX_INTEGER, Literal, Sort
 from jaxals.machines.sygus.terms import Call, Term, Variable, iterate_subterms
 from jaxals.operators import CORE_OPERATORS, INTEGER_OPERATORS, create_bit_vector_operators
 
-_UNDEFINED = np.int64(-MAX_INTEGER - 1)
+# What the device takes for a division by 0. A term that is wrong with these is refuted at once,
+# so they are numbers that few examples hold.
+_RESULTS_FOR_ZERO = {"div": 7919, "mod": -6007}
 
 _Values = Mapping[Any, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TermOperator(Operator):
+    """The operator of a production. Argument i is the `Variable` with the key i in `term`."""
+
+    term: Term
+    arity: int
+    _reserves_min_integer = True
+
+    @property
+    def _flag_mask(self) -> int:
+        calls = [term for term in iterate_subterms(self.term) if isinstance(term, Call)]
+        return OVERFLOW * any(map(_may_overflow, calls)) | UNSPECIFIED * any(
+            map(_may_divide_by_zero, calls)
+        )
+
+    def _apply(self, arguments: Sequence[Any], flags: Sequence[Any]) -> tuple[Any, Any]:
+        return _evaluate(dict(enumerate(arguments)), dict(enumerate(flags)), self.term)
 
 
 def get_dtype(sort: Sort) -> np.dtype:
@@ -43,9 +66,9 @@ def compute_constant(term: Term) -> Any:
     """
     if isinstance(term, Literal):
         return get_dtype(term.sort).type(term.value)
-    with jax.enable_x64(True):
-        value, is_defined = _evaluate({}, term)
-    if not is_defined:
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+        value, flags = _evaluate({}, {}, term)
+    if flags:
         raise InputError("a define-fun without parameters overflows 64 bits or divides by 0")
     return np.asarray(value)[()]
 
@@ -59,20 +82,15 @@ def create_operator(name: str, term: Term, arity: int) -> Operator:
         term: Its meaning.
         arity: The number of arguments, each of which is the `Variable` with that index as its key.
     """
-
-    def evaluate(*arguments: Array) -> tuple[Array, Any]:
-        return _evaluate(dict(enumerate(arguments)), term)
-
-    subterms = [*iterate_subterms(term)]
-    is_partial = term.sort != INT and any(each.sort == INT for each in subterms)
-    keys = [each.key for each in subterms if isinstance(each, Variable)]
+    keys = [subterm.key for subterm in iterate_subterms(term) if isinstance(subterm, Variable)]
     built_in = _find_built_in(term) if isinstance(term, Call) and term.size == 3 else None
-    return Operator(
+    return TermOperator(
         name,
-        lambda *arguments: evaluate(*arguments)[0],
+        lambda *arguments: _evaluate(dict(enumerate(arguments)), None, term)[0],
         commutative=bool(built_in and built_in.commutative and {*keys} == {0, 1} and arity == 2),
         inverses=tuple(_create_inverse(term, index, keys) for index in range(arity)),
-        is_defined=(lambda *arguments: evaluate(*arguments)[1]) if is_partial else None,
+        term=term,
+        arity=arity,
     )
 
 
@@ -85,40 +103,64 @@ def _find_built_in(call: Call) -> Operator | None:
     return INTEGER_OPERATORS["neg" if (call.name, len(call.arguments)) == ("-", 1) else call.name]
 
 
-def _evaluate(values: _Values, term: Term) -> tuple[Any, Any]:
-    """The value, and whether it is defined."""
-    if not isinstance(term, Call):
-        is_literal = isinstance(term, Literal)
-        value = jnp.asarray(compute_constant(term) if is_literal else values[term.key])  # type: ignore
-        return value, value != _UNDEFINED if term.sort == INT else True
-    arguments, flags = zip(*map(partial(_evaluate, values), term.arguments), strict=True)
-    operator = _find_built_in(term)
-    value = operator.function(*arguments) if operator else _rearrange_bits(term, *arguments)
-    if term.name == "ite" and any(flag is not True for flag in flags):
-        flags = flags[0], jnp.where(arguments[0], *flags[1:])
-    is_defined = reduce(lambda left, right: left & right, flags)
-    if term.sort != INT:
-        return value, is_defined
-    if operator and operator.is_defined:
-        is_defined &= operator.is_defined(*arguments)
-    is_defined &= _is_in_range(term.name, arguments, value)
-    return jnp.where(is_defined, value, _UNDEFINED), is_defined
+def _may_overflow(call: Call) -> bool:
+    """The range is symmetric, so only these functions can leave it."""
+    return call.name in ("+", "-", "*") and len(call.arguments) == 2
+
+
+def _may_divide_by_zero(call: Call) -> bool:
+    divisor = call.arguments[-1]
+    return call.name in _RESULTS_FOR_ZERO and not (isinstance(divisor, Literal) and divisor.value)
+
+
+def compute_value(call: Call, arguments: Sequence[Array]) -> Array:
+    """Apply the function at the root of a term.
+
+    Args:
+        call: The term.
+        arguments: The values of its arguments.
+    """
+    operator = _find_built_in(call)
+    value = operator.function(*arguments) if operator else _rearrange_bits(call, *arguments)
+    if _may_divide_by_zero(call):
+        return jnp.where(arguments[1] == 0, _RESULTS_FOR_ZERO[call.name], value)
+    return value
+
+
+def _evaluate(values: _Values, flags: _Values | None, term: Term) -> tuple[Any, Any]:
+    """The value and its flags, given those of the variables. Without `flags`, only the value."""
+    if isinstance(term, Literal):
+        return jnp.asarray(compute_constant(term)), np.uint8(0)
+    if isinstance(term, Variable):
+        return jnp.asarray(values[term.key]), flags and flags[term.key]
+    pairs = map(partial(_evaluate, values, flags), term.arguments)
+    arguments, argument_flags = zip(*pairs, strict=True)
+    value = compute_value(term, arguments)
+    if flags is None:
+        return value, None
+    operator = Operator(term.name, lambda *_: value)
+    if term.name in CORE_OPERATORS:
+        operator = replace(operator, is_determined=CORE_OPERATORS[term.name].is_determined)
+    if _may_overflow(term):
+        is_in_range = _is_in_range(term.name, arguments, value)
+        operator = replace(operator, is_representable=lambda *_: is_in_range)
+    _, result_flags = operator._apply(arguments, argument_flags)
+    if _may_divide_by_zero(term):
+        result_flags |= raise_flag(UNSPECIFIED, unless=arguments[1] != 0)
+    return value, result_flags
 
 
 def _is_in_range(name: str, arguments: Sequence[Array], value: Array) -> Any:
-    """Whether an `Int` function did not wrap. The range is symmetric, so `-` and `abs` never do."""
     match name, arguments:
         case "+", (left, right):
             has_wrapped = (left ^ value) & (right ^ value) < 0
         case "-", (left, right):
             has_wrapped = (left ^ right) & (left ^ value) < 0
-        case "*", (left, right):
+        case _, (left, right):
             # Wrapping changes a product by at least 2^64, far more than float32's rounding does.
             estimate = left.astype(jnp.float32) * right.astype(jnp.float32)
             has_wrapped = abs(estimate - value.astype(jnp.float32)) > 2.0**62
-        case _:
-            return True
-    return ~has_wrapped & (value != _UNDEFINED)
+    return ~has_wrapped & (value != np.int64(-MAX_INTEGER - 1))
 
 
 def _rearrange_bits(call: Call, *arguments: Array) -> Array:
@@ -162,7 +204,7 @@ def _create_inverse(term: Term, key: int, keys: Sequence[str | int]) -> Any:
         values = {index + (index >= key): other for index, other in enumerate(others)}
         conditions = []
         for inverse, siblings in path:
-            output = inverse(output, *(_evaluate(values, sibling)[0] for sibling in siblings))
+            output = inverse(output, *(_evaluate(values, None, sibling)[0] for sibling in siblings))
             if isinstance(output, Partial):
                 output, exists = output
                 conditions.append(exists)

@@ -106,7 +106,10 @@ class Bank:
     """
 
     def __init__(self, rules: RuleSet, seeds: NDArray[Any], max_size: int, max_memory: int) -> None:
-        """`seeds` are words [seed, example, word], for a multiple of `CHUNK_SIZE` examples."""
+        """`seeds` are words [seed, example, word], for a multiple of `CHUNK_SIZE` examples.
+
+        They are the outputs, the leaves, and for outputs with floats the two bounds.
+        """
         self._rules, self._max_size, self._devices = rules, max_size, get_devices()
         is_cpu = self._devices[0].platform == "cpu"
         self._sizes = sizes = CPU if is_cpu else GPU
@@ -145,7 +148,9 @@ class Bank:
             # Two tiles of entries are reserved: one for overflow, and one for staging.
             if self.entry_count <= (max_count := capacity - 2 * self._tile):
                 self._max_count = max_count
-                self._scalars = Scalars(self._chunk_count, SLOTS_PER_RECORD * capacity)
+                self._scalars = Scalars(
+                    self._chunk_count, SLOTS_PER_RECORD * capacity, self.seed_count - 2
+                )
                 return
         raise memory.BankFullError
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxals.solvers.bottom_up.covers import read_sample
 from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.levels import Levels
 from jaxals.solvers.bottom_up.tiles import Rule
-from jaxals.solvers.bottom_up.trees import Tree, TreeReader
+from jaxals.solvers.bottom_up.trees import Tree, TreeReader, match_seeds
 
 _PROBE_COUNT = 64
 _MAX_WORDS = 2**22  # that are read from the bank for the terms, and again for the conditions
@@ -20,11 +21,9 @@ def list_conditionals(levels: Levels, nonterminal: int) -> Work[list[Rule]]:
     conditionals, bank = [], levels.bank
     for rule in levels.rules.by_symbol[nonterminal]:
         if rule.arguments[1:] == (nonterminal, nonterminal):
-            samples = [levels.list_entries(symbol, _PROBE_COUNT) for symbol in rule.arguments]
+            samples = [read_sample(levels, symbol) for symbol in rule.arguments[:2]]
             if all(map(len, samples)):
-                conditions, left = (
-                    bank.read_values(np.resize(e, _PROBE_COUNT)) for e in samples[:2]
-                )
+                conditions, left = (rows[np.arange(_PROBE_COUNT) % len(rows)] for rows in samples)
                 right = np.roll(left, 1, axis=0)
                 words, _ = yield from bank.apply(rule.function, [conditions, left, right])
                 takes_first = (yield from _test_conditions(levels, rule, conditions))[..., None]
@@ -37,7 +36,8 @@ def _test_conditions(
     levels: Levels, rule: Rule, conditions: NDArray[Any]
 ) -> Work[NDArray[np.bool_]]:
     """[condition, example]: whether it selects the first branch."""
-    branches = np.zeros_like(conditions), np.ones_like(conditions)
+    branches = np.zeros_like(conditions), np.zeros_like(conditions)
+    branches[1][..., 0] = 1
     words, _ = yield from levels.bank.apply(rule.function, [conditions, *branches])
     return ~words.any(axis=2)
 
@@ -49,13 +49,21 @@ def find_decision_tree(
     bank = levels.bank
     expected = bank.read_values(np.array([goal]))
     terms = levels.list_entries(rule.symbol, _MAX_WORDS // expected.size)
-    terms, is_right = _drop_duplicates(terms, (bank.read_values(terms) == expected).all(axis=2))
+    rows = bank.read_values(terms)
+    is_right = (rows == expected).all(axis=2)
+    if rule.symbol == 0:  # Its first goal is the outputs, which may have a tolerance.
+        is_right = match_seeds(levels.rules, rows, bank.read_values(np.arange(bank.seed_count)))
+    terms, is_right = _drop_duplicates(terms, is_right)
     if not is_right.any(axis=0).all():
         return None
     yield
     conditions = levels.list_entries(rule.arguments[0], _MAX_WORDS // expected.size)
-    tests = yield from _test_conditions(levels, rule, bank.read_values(conditions))
-    conditions, tests = (each[:_MAX_CONDITIONS] for each in _drop_duplicates(conditions, tests))
+    rows = bank.read_values(conditions)
+    tests = yield from _test_conditions(levels, rule, rows)
+    if (has_flags := levels.rules.word_format.read_flags(rows) != 0).any():
+        tests = np.hstack([tests, has_flags])
+    conditions, tests = (array[:_MAX_CONDITIONS] for array in _drop_duplicates(conditions, tests))
+    tests, has_flags = np.hsplit(tests, [rows.shape[1]])
     tree: Tree = ()
     pending = [np.arange(is_right.shape[1])]  # the examples of each subtree that is still missing
     while pending and len(tree) + len(pending) <= max_size:
@@ -63,7 +71,10 @@ def find_decision_tree(
         if (is_complete := is_right[:, examples].all(axis=1)).any():
             tree += reader.read_trees([int(terms[is_complete.argmax()])])[0]
             continue
-        if (index := _choose_split(is_right[:, examples], tests[:, examples])) is None:
+        splits = tests[:, examples]
+        if has_flags.size:  # A condition must be known on the examples that reach it.
+            splits &= ~has_flags[:, examples].any(axis=1, keepdims=True)
+        if (index := _choose_split(is_right[:, examples], splits)) is None:
             return None
         tree += rule.number, *reader.read_trees([int(conditions[index])])[0]
         pending += examples[~tests[index, examples]], examples[tests[index, examples]]

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxals.solvers.bottom_up.bank import Bank
 from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.kernels import ONE_BITS, SIZE, ZERO_BITS
 from jaxals.solvers.bottom_up.levels import Levels
@@ -28,10 +27,16 @@ class Junction(NamedTuple):
     bits: int  # of the result, which every operand has too
 
 
+def read_sample(levels: Levels, symbol: int) -> NDArray[Any]:
+    """[entry, example, word]: the rows of the first entries that have no flags."""
+    rows = levels.bank.read_values(levels.list_entries(symbol, _PROBE_COUNT))
+    return rows[~levels.rules.word_format.read_flags(rows).any(axis=1)]
+
+
 def list_junctions(levels: Levels, nonterminal: int) -> Work[list[Junction]]:
     """The productions that act as `and` or `or` on a sample of the stored values."""
     junctions, rules = [], levels.rules.by_symbol[nonterminal]
-    left = levels.bank.read_values(levels.list_entries(nonterminal, _PROBE_COUNT))
+    left = read_sample(levels, nonterminal)
     right = np.roll(left, 1, axis=0)
     for rule in rules if len(left) > 1 else ():
         if rule.arguments == (nonterminal, nonterminal):
@@ -43,7 +48,7 @@ def list_junctions(levels: Levels, nonterminal: int) -> Work[list[Junction]]:
 
 
 def find_cover(
-    bank: Bank,
+    levels: Levels,
     reader: TreeReader,
     junction: Junction,
     goal: int,
@@ -51,7 +56,19 @@ def find_cover(
     max_size: int,
 ) -> Work[Tree | None]:
     """A junction of the blocks' candidates that has the goal's values on all the examples."""
-    found = []
+    bank, found = levels.bank, []
+
+    def compare_rows(rows: NDArray[Any], expected: NDArray[Any]) -> tuple[Any, Any]:
+        """The wrong bits [operand, word], and which operands have all the required ones."""
+        errors, required = rows ^ expected, expected if junction.bits == ONE_BITS else ~expected
+        # A Boolean with flags counts as wrong, so another operand must determine the result.
+        has_flags = levels.rules.word_format.read_flags(rows) != 0
+        errors[has_flags] = np.eye(1, rows.shape[2], dtype=rows.dtype)
+        is_valid = ~(errors & required).any(axis=(1, 2))
+        if expected.max() > 1:
+            is_valid &= ~has_flags.any(axis=1)
+        return errors.reshape(len(rows), -1), is_valid
+
     for hits in bank.match(blocks, goal, junction.bits, _MAX_HITS_PER_BATCH):
         found.append(hits.records)
         yield
@@ -60,16 +77,18 @@ def find_cover(
     if sum(map(len, found)) < 2:
         return None
     records = np.vstack(found)
-    errors = (yield from reader.evaluate_records(records)) ^ bank.read_values(np.array([goal]))
-    shortlist = _list_useful_operands(errors.reshape(len(records), -1), records[:, SIZE], max_size)
+    rows = yield from reader.evaluate_records(records)
+    errors, is_valid = compare_rows(rows, bank.read_values(np.array([goal])))
+    if not is_valid.all():
+        records, errors = records[is_valid], errors[is_valid]
+    shortlist = _list_useful_operands(errors, records[:, SIZE], max_size)
     if not shortlist:
         return None
     yield
     trees = reader.expand_records(records[shortlist].tolist())
     words, is_defined = yield from reader.evaluate_trees([*reader.read_trees([goal]), *trees])
-    expected, errors = words[0].ravel(), (words[1:] ^ words[0]).reshape(len(trees), -1)
-    required = expected if junction.bits == ONE_BITS else ~expected
-    valid = np.flatnonzero(is_defined[1:].all(axis=1) & ~(errors & required).any(axis=1))
+    errors, is_valid = compare_rows(words[1:], words[:1])
+    valid = np.flatnonzero(is_defined[1:].all(axis=1) & is_valid)
     sizes = records[shortlist, SIZE][valid]
     covers = [
         [trees[valid[order[0]]] for order in choices]

@@ -117,7 +117,7 @@ class Deduction:
                 operand_count = int(_COVER_FACTOR * self._effort / rank**_COVER_EXPONENT)
                 for junction in junctions:
                     operands = self._list_operand_blocks(nonterminal, weight, operand_count)
-                    work = find_cover(self._bank, reader, junction, goal, operands, max_size)
+                    work = find_cover(levels, reader, junction, goal, operands, max_size)
                     yield from self._fill_goal(goal, work)
 
     def _fill_goal(self, goal: int, work: Work[Tree | None]) -> Iterator[list[Tree] | None]:

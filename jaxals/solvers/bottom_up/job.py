@@ -5,6 +5,7 @@ the task if it solves the rest too. If not, the search starts again with twice a
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from itertools import count, islice
 from typing import Any
@@ -16,14 +17,22 @@ from numpy.typing import NDArray
 from jaxals.engine.timing import Stopwatch
 from jaxals.errors import MachineError, require_between
 from jaxals.grammar import Grammar, GrammarTask
+from jaxals.grammar.declarations import describe_flags
 from jaxals.machine import MAX_STEPS, Machine
 from jaxals.priors.address import Prior
-from jaxals.priors.tables import MAX_PHASE
+from jaxals.priors.tables import FRACTION_BITS, MAX_PHASE
 from jaxals.runtime.driver import Progress
-from jaxals.solvers.bottom_up.bank import Bank
+from jaxals.solvers.bottom_up.bank import Bank, select_entries
 from jaxals.solvers.bottom_up.deduction import Deduction
 from jaxals.solvers.bottom_up.dispatch import Work
-from jaxals.solvers.bottom_up.kernels import CHUNK_SIZE, COST, SIZE, TARGET
+from jaxals.solvers.bottom_up.kernels import (
+    CHUNK_SIZE,
+    COST,
+    POSSIBLE_SOLUTIONS,
+    SIZE,
+    SOLUTIONS,
+    TARGET,
+)
 from jaxals.solvers.bottom_up.levels import Levels
 from jaxals.solvers.bottom_up.memory import BankFullError, is_allocation_failure
 from jaxals.solvers.bottom_up.rules import (
@@ -34,15 +43,23 @@ from jaxals.solvers.bottom_up.rules import (
     list_token_costs,
 )
 from jaxals.solvers.bottom_up.ties import select_first_tree
-from jaxals.solvers.bottom_up.tiles import split_blocks
-from jaxals.solvers.bottom_up.trees import RankedTree, Record, Tree, TreeReader, compute_kt
+from jaxals.solvers.bottom_up.tiles import Block, split_blocks
+from jaxals.solvers.bottom_up.trees import (
+    RankedTree,
+    Record,
+    Tree,
+    TreeReader,
+    compute_kt,
+    match_seeds,
+    rank_tree,
+)
 from jaxals.solvers.levin import Limits
 from jaxals.solvers.result import Result
 
-DEFAULT_MAX_MEMORY = 3 * 10**9
 MAX_CANDIDATES = 10**10  # the default limit
 _SUBSET_BYTES = 16  # of outputs, without the bytes 0 and 255: a chance match is then unlikely
 _MAX_FIRST_SUBSET = 32
+_MAX_READ_ENTRIES = 2**20
 _KT_TOLERANCE = 1e-8
 _SEMANTIC_METHODS = "cell", "confirm", "max_steps", "menu", "reset", "step"
 
@@ -83,7 +100,9 @@ class State:
     min_kt: float = 0.0
     best: RankedTree | None = None  # verified on all examples
     steps: int = 0
-    ending: str | None = None  # "solved", "exhausted" or a limit
+    ending: str | None = None  # "solved"; "exhausted" or "language"; or a limit
+    undecided: tuple[float, str] | None = None  # the least Kt of an undecided tree, and the reason
+    decided_phase: int = 0  # how far `DecidingSearch` has tried to decide those
 
 
 class BottomUpSearch:
@@ -104,9 +123,14 @@ class BottomUpSearch:
         self._grammar, self._limits, self._first = grammar, limits, first
         self._max_size, self._max_memory = min(grammar.max_length, limits.max_steps), max_memory
         self._rules = RuleSet(grammar, list_token_costs(prior), has_goals=first)
+        word_format = self._rules.word_format
         leaves = grammar.list_leaf_values(task.inputs).swapaxes(0, 1)
         outputs = np.ascontiguousarray(task.outputs).view(leaves.dtype)
-        self._seeds = np.concatenate([outputs[None], leaves])
+        seeds = [outputs[None], leaves]
+        if task.bounds is not None:
+            seeds.append(np.ascontiguousarray(task.bounds).view(leaves.dtype).swapaxes(0, 1))
+        self._seeds = word_format.widen_rows(np.concatenate(seeds))
+        self._has_floats = any(value_type.has_floats for value_type in grammar.table.types)
         self._state, self._run_count = State(_choose_first_subset(outputs)), 0
         self._levels: Levels | None = None
         self._work: Work[str] | None = None
@@ -167,20 +191,29 @@ class BottomUpSearch:
             is_exhausted = weight > max_weight or levels.is_exhausted(weight)
             if records and (is_exhausted or min_kt > best_kt):
                 tree = yield from select_first_tree(levels, reader, records)
+                if self._has_floats and (yield from reader.find_errors([tree], examples)).any():
+                    (tree,) = reader.expand_records(records[:1])
                 yield from self._accept_tree(reader, tree)
                 return "solved"
             if is_exhausted:
-                return "exhausted"
+                return "solved" if state.best else self._name_exhaustion(bank, weight > max_weight)
             if min_kt > self._max_phase:
                 return "max_phase"
             if self._limits.max_phase is None and state.steps >= MAX_CANDIDATES and not records:
                 return "max_phase"
             if deduction:
                 trees = yield from self._deduce(deduction, reader, weight)
+                if self._seeks_undecided(weight) and weight in levels.entries[0] and not trees:
+                    blocks = [select_entries(levels.entries[0][weight])]
+                    yield from self._match_blocks(reader, blocks, weight, math.inf, [])
                 scanned_count = deduction.candidate_count
             else:
                 yield from levels.store_arguments(0, weight)
-                best_kt, records = yield from self._match_level(levels, weight, best_kt, records)
+                if weight >= state.weight:
+                    skipped_count = state.block_count if weight == state.weight else 0
+                    level = islice(split_blocks(levels.list_blocks(0, weight)), skipped_count, None)
+                    work = self._match_blocks(reader, level, weight, best_kt, records)
+                    best_kt, records = yield from work
                 scanned_count += sum(block.size for block in levels.list_blocks(0, weight))
                 trees = reader.expand_records(records[:1])
             steps = state.earlier_steps + levels.candidate_count + scanned_count
@@ -191,30 +224,70 @@ class BottomUpSearch:
                     return "first"
         raise AssertionError
 
-    def _match_level(
-        self, levels: Levels, weight: int, best_kt: float, records: list[Record]
+    def _name_exhaustion(self, bank: Bank, is_past_max_weight: bool) -> str:
+        """ "language" if no limit on the size has excluded a tree; otherwise "exhausted"."""
+        max_size = self._grammar.table.find_max_size()
+        if not is_past_max_weight and bank.entry_count <= _MAX_READ_ENTRIES:
+            sizes = bank.read_records(np.arange(bank.entry_count))[:, SIZE]
+            max_size = min(max_size, 1 + self._rules.arity * int(sizes.max()))
+        return "language" if max_size <= self._max_size else "exhausted"
+
+    def _seeks_undecided(self, weight: int) -> bool:
+        """Whether this level may hold an undecided tree of a lower Kt than any so far."""
+        undecided, min_kt = self._state.undecided, self._rules.compute_min_kt(weight)
+        is_lower = not undecided or min_kt < undecided[0] - _KT_TOLERANCE
+        return self._rules.word_format.has_undecided_values and is_lower
+
+    def _match_blocks(
+        self,
+        reader: TreeReader,
+        blocks: Iterable[Block],
+        weight: int,
+        best_kt: float,
+        records: list[Record],
     ) -> Work[tuple[float, list[Record]]]:
         """The least Kt on the subset so far, and all the candidates that have it."""
-        state = self._state
-        if weight < state.weight:
-            return best_kt, records
-        skipped_count = state.block_count if weight == state.weight else 0
-        blocks = islice(split_blocks(levels.list_blocks(0, weight)), skipped_count, None)
-        for hits in levels.bank.match(blocks, TARGET):
-            for record in hits.records[hits.records[:, SIZE] <= self._max_size].tolist():
+        assert self._levels
+        state, undecided = self._state, list[tuple[float, Record]]()
+        seeks_undecided = self._seeks_undecided(weight)
+        bits = POSSIBLE_SOLUTIONS if seeks_undecided else SOLUTIONS
+        for hits in self._levels.bank.match(blocks, TARGET, bits):
+            found = hits.records[hits.records[:, SIZE] <= self._max_size]
+            if seeks_undecided and len(found):
+                rows = yield from reader.evaluate_records(found)
+                has_flags = self._rules.word_format.read_flags(rows).any(axis=1)
+                if has_flags.any():
+                    undecided.append(_select_least(found[has_flags]))
+                found = found[~has_flags]
+            if self._has_floats and len(found):
+                # Kernels may round differently, so the one that verifies a solution decides.
+                trees = reader.expand_records(found.tolist())
+                found = found[~(yield from reader.find_errors(trees, state.examples)).any(axis=1)]
+            for record in found.tolist():
                 if (kt := compute_kt(record[COST], record[SIZE])) < best_kt:
                     best_kt, records = kt, []
                 if kt == best_kt:
                     records.append(record)
-            if not records:
+            if not (records or undecided or self._first):
                 state.block_count += hits.block_count
             yield
+        if undecided and min(undecided)[0] <= best_kt:
+            yield from self._record_undecided(reader, *min(undecided))
         return best_kt, records
+
+    def _record_undecided(self, reader: TreeReader, kt: float, record: Record) -> Work[None]:
+        """The candidate is undecided on the subset. Other examples may refute it."""
+        (rows,), _ = yield from reader.evaluate_trees(reader.expand_records([record]))
+        errors = ~match_seeds(self._rules, rows, self._seeds, accepts_undecided=True)
+        if np.delete(errors, self._state.examples).any():
+            raise _CounterexampleError(errors)
+        found = kt, describe_flags(self._rules.word_format.read_flags(rows).max())
+        self._state.undecided = min(self._state.undecided or found, found)
 
     def _deduce(self, deduction: Deduction, reader: TreeReader, weight: int) -> Work[list[Tree]]:
         """At most one tree that solves the subset: if possible, one that solves the task."""
         for trees in deduction.propose_trees(weight, is_replay=weight < self._state.weight):
-            solutions = sorted(reader.rank_tree(tree) for tree in trees or ())
+            solutions = sorted(rank_tree(self._rules, tree) for tree in trees or ())
             trees = [tree for _, tree in solutions if len(tree) <= self._max_size]
             if trees:
                 errors = yield from reader.find_errors(trees)
@@ -233,7 +306,9 @@ class BottomUpSearch:
             )
         if errors.any():
             raise _CounterexampleError(errors)
-        solution = reader.rank_tree(tree)
+        if self._first:
+            tree = yield from reader.simplify_tree(tree, self._state.examples)
+        solution = rank_tree(self._rules, tree)
         self._state.best = min(self._state.best or solution, solution)
 
     def _count_runs(self) -> int:
@@ -256,6 +331,8 @@ class BottomUpSearch:
         fields |= {"phase": self._get_ruled_out(), "limits": (ending or "time",)}
         if best and ending == "solved":
             fields = {"status": "solved", "phase": max(1, math.ceil(best.kt))}
+        elif ending == "language":
+            fields["status"] = "exhausted"
         elif ending == "exhausted":
             is_capped = self._max_size < self._grammar.max_length
             fields |= {"status": "exhausted", "limits": ("max_steps" if is_capped else "length",)}
@@ -264,7 +341,7 @@ class BottomUpSearch:
             fields["program"] = self._grammar.language.validate_program(best.tokens)
         else:
             fields["step_cap"] = self._limits.max_steps
-        return Result(
+        result = Result(
             self._grammar,
             search_steps=state.steps,
             programs=state.steps,
@@ -274,6 +351,7 @@ class BottomUpSearch:
             compile_seconds=stopwatch.compile_seconds,
             **fields,
         )
+        return result.disclose_undecided(*state.undecided) if state.undecided else result
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self._state) | {"min_kt": min(self._state.min_kt, MAX_PHASE + 1)}
@@ -281,8 +359,19 @@ class BottomUpSearch:
     def restore(self, stored: dict[str, Any]) -> None:
         self._state = state = State(**stored)
         state.best = stored["best"] and RankedTree(stored["best"][0], tuple(stored["best"][1]))
+        state.undecided = stored.get("undecided") and tuple(stored["undecided"])
+        is_affected = self._rules.word_format.flag_storage != "none" or self._has_floats
+        if "undecided" not in stored and is_affected:
+            # Release 0.3.0 ruled out trees for an untaken branch, an overflow or a rounding error.
+            self._state = State(state.examples, earlier_steps=state.steps, steps=state.steps)
         if state.ending in ("max_phase", "memory"):  # The limit may be higher now.
             state.ending = None
+
+
+def _select_least(records: NDArray[np.int32]) -> tuple[float, Record]:
+    kts = records[:, COST] / 2**FRACTION_BITS + np.log2(records[:, SIZE])
+    record = records[kts.argmin()].tolist()
+    return compute_kt(record[COST], record[SIZE]), record
 
 
 def _choose_first_subset(outputs: NDArray[Any]) -> list[int]:

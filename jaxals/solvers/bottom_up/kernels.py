@@ -6,6 +6,7 @@ of the hash table, the leaves and the prior are data, so each set of operators c
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxals.grammar.values import WordFunction
+from jaxals.grammar.functions import WordFunction
+from jaxals.grammar.matching import OutputMatcher
 from jaxals.solvers.bottom_up.tiles import (
     GROUP_SIZE,
     Tile,
@@ -27,6 +29,8 @@ SYMBOL, COST, SIZE, RULE, ARGUMENTS = range(5)  # the columns of a record
 TARGET = 0  # the entry that holds the expected outputs
 REINSERT = -1  # the number of the rule that keeps its argument's record
 ONE_BITS, ZERO_BITS, ALL_BITS = 1, 2, 3
+# In place of bits: the values solve the task within its tolerance; or they may, if undecided.
+SOLUTIONS, POSSIBLE_SOLUTIONS = 4, 5
 MATCH, LOOK_UP, APPLY = range(3)  # the modes of a scan
 EMPTY = np.int32(2**31 - 1)
 SLOTS_PER_RECORD = 4
@@ -46,7 +50,7 @@ class FunctionSet:
     """Two are equal if their traces are."""
 
     digests: tuple[str, ...]
-    width: int
+    matcher: OutputMatcher
     functions: Sequence[WordFunction] = field(compare=False)
 
 
@@ -55,6 +59,7 @@ class Scalars(NamedTuple):
 
     chunk_count: Any
     slot_count: Any  # The hash table uses this many of the slots.
+    bounds: Any = 0  # the first of the two entries that hold the bounds of float outputs
     start_tile: Any = 0
     stop_tile: Any = 0
     # For `store_candidates`
@@ -77,7 +82,7 @@ class ScanOutput(NamedTuple):
 def _apply_function(functions: FunctionSet, index: Array, *rows: Array) -> tuple[Array, Array]:
     """For arguments [lane, example * word]: the results, and where they are defined."""
     branches = [jax.vmap(function) for function in functions.functions]
-    examples = (each.reshape(-1, functions.width) for each in rows)
+    examples = (row.reshape(-1, functions.matcher.word_format.width) for row in rows)
     words, is_defined = lax.switch(index, branches, *examples)
     return words.reshape(rows[0].shape), is_defined.reshape(-1, CHUNK_SIZE)
 
@@ -91,6 +96,45 @@ def _match_row(words: Array, values: Array, row: Array, bits: Any = ALL_BITS) ->
     expected = lax.dynamic_index_in_dim(values, row, allow_negative_indices=False)
     ones, zeros = (-jnp.asarray(bits & n > 0, words.dtype) for n in (ONE_BITS, ZERO_BITS))
     return lax.reduce_and((words ^ expected) & (expected & ones | ~expected & zeros) == 0, [1])
+
+
+def _match_outputs(
+    matcher: OutputMatcher, words: Array, values: Array, scalars: Scalars, chunk: Array
+) -> Array:
+    """Which lanes are `SOLUTIONS` on this chunk, or `POSSIBLE_SOLUTIONS` if `bits` says so."""
+
+    def read_entry(entry: Any) -> Array:
+        row = entry * scalars.chunk_count + chunk
+        words = lax.dynamic_index_in_dim(values, row, allow_negative_indices=False)
+        return words.reshape(1, CHUNK_SIZE, -1)
+
+    bounds = None
+    if matcher.float_dtypes:
+        bounds = jnp.stack([read_entry(scalars.bounds), read_entry(scalars.bounds + 1)], axis=2)
+    rows, accepts_undecided = (
+        words.reshape(len(words), CHUNK_SIZE, -1),
+        scalars.bits == POSSIBLE_SOLUTIONS,
+    )
+    return matcher.match_rows(rows, read_entry(TARGET), bounds, accepts_undecided).all(axis=1)
+
+
+def _match_target(
+    matcher: OutputMatcher, words: Array, values: Array, scalars: Scalars, chunk: Array
+) -> Array:
+    """Which lanes agree with `scalars.target` on this chunk, in the sense of `scalars.bits`."""
+    word_format, row = matcher.word_format, scalars.target * scalars.chunk_count + chunk
+    if not matcher.float_dtypes and word_format.flag_storage == "none":
+        return _match_row(words, values, row, lax.min(scalars.bits, np.int32(ALL_BITS)))
+
+    def match_bits() -> Array:
+        # A lazy `and` or `or` may have an operand with flags, which the host then checks.
+        rows = words.reshape(len(words), CHUNK_SIZE, -1)
+        is_kept = (word_format.read_flags(rows) == 0) | (scalars.bits == ALL_BITS)
+        cleared = jnp.where(is_kept[..., None], rows, words.dtype.type(0))
+        return _match_row(cleared.reshape(words.shape), values, row, scalars.bits)
+
+    match_outputs = partial(_match_outputs, matcher, words, values, scalars, chunk)
+    return lax.cond(scalars.bits > ALL_BITS, match_outputs, match_bits)
 
 
 def _get_low_mask(dtype: np.dtype) -> Any:
@@ -156,9 +200,11 @@ def store_candidates(
             values, low_hash, full_hash, is_valid, solves = carry
             rows = _gather_arguments(values, tile, chunk, chunk_count)
             words, is_defined = _apply_function(functions, tile.function, *rows)
-            words, solves = lax.optimization_barrier(
-                (words, solves & _match_row(words, values, chunk))
-            )
+            if functions.matcher.float_dtypes:
+                solves &= _match_outputs(functions.matcher, words, values, scalars, chunk)
+            else:
+                solves &= _match_row(words, values, chunk)
+            words, solves = lax.optimization_barrier((words, solves))
             hashes = _mix_hash(low_hash, words & low_mask), _mix_hash(full_hash, words)
             return (
                 write_rows(values, words, get_staged_row(chunk)),
@@ -264,11 +310,11 @@ def scan_candidates(
             )
             words, is_defined = _apply_function(functions, tile.function, *rows)
             is_valid &= lax.reduce_and(is_defined, [1])
-            target_row = scalars.target * chunk_count + chunk
+            match_target = partial(_match_target, functions.matcher, words, values, scalars, chunk)
             is_valid, hashes = lax.cond(
                 is_look_up,
                 lambda: (is_valid, _mix_hash(hashes, words & _get_low_mask(values.dtype))),
-                lambda: (is_valid & _match_row(words, values, target_row, scalars.bits), hashes),
+                lambda: (is_valid & match_target(), hashes),
             )
             return chunk + 1, is_valid, hashes, words, is_defined
 

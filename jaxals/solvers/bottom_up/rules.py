@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxals.grammar import Grammar
+from jaxals.grammar.functions import WordFunction
 from jaxals.grammar.productions import ProductionTable
-from jaxals.grammar.values import ValueType
 from jaxals.priors.address import Prior
 from jaxals.priors.tables import FRACTION_BITS
 from jaxals.solvers.bottom_up.kernels import TARGET, FunctionSet
@@ -60,6 +59,7 @@ class RuleSet:
     def __init__(self, grammar: Grammar, costs: Sequence[int], has_goals: bool) -> None:
         table, recursive_costs = grammar.table, find_recursive_costs(grammar, costs)
         self.word_format, self.nonterminal_count = table.word_format, len(table.nonterminals)
+        self.table, self.matcher = table, table.matcher
         self.arity = max(table.max_arity, 1)
         self.functions, indices, self.inverses = _collect_functions(table, has_goals)
         unit = _choose_unit(costs, [*recursive_costs.values()])
@@ -126,19 +126,19 @@ def _collect_functions(
 ) -> tuple[FunctionSet, list[int], list[Inverse]]:
     """The distinct functions, the index of each of the table's, and the inverses."""
     word_format = table.word_format
-    row = ValueType.create(jax.ShapeDtypeStruct((word_format.width,), word_format.dtype), "a row")
-    identity = word_format.trace_function(lambda words: words, [row], row, "the identity")
+    identity = WordFunction(word_format, lambda row: (row, True), 1, "the identity")
+    operators = [WordFunction.from_operator(word_format, function) for function in table.functions]
     inverses = [
         (token, index, function)
         for token, production in enumerate(table.productions if has_goals else ())
         for index, function in table.trace_inverses(production)
     ]
-    functions = identity, *table.functions, *(function for _, _, function in inverses)
+    functions = identity, *operators, *(function for _, _, function in inverses)
     distinct = {function.digest: function for function in functions}
     # The order of the productions must not change the compiled code.
     order = sorted(distinct, key=lambda digest: (digest != identity.digest, digest))
     return (
-        FunctionSet(tuple(order), word_format.width, [distinct[digest] for digest in order]),
-        [order.index(function.digest) for function in table.functions],
+        FunctionSet(tuple(order), table.matcher, [distinct[digest] for digest in order]),
+        [order.index(function.digest) for function in operators],
         [Inverse(token, index, order.index(each.digest)) for token, index, each in inverses],
     )

@@ -52,7 +52,7 @@ def _find_equal_candidates(levels: Levels, entry: int, record: Record) -> Work[l
     unit = levels.rules.cost_per_weight
     max_excess = max(rule.cost - rule.weight * unit for rule in levels.rules.productions)
     weights = range(math.floor((cost - size * max_excess) / unit), math.ceil(cost / unit) + 1)
-    found: list[Record] = []
+    found = [record]  # Another kernel may round a float differently, and so not find it again.
     blocks = (block for weight in weights for block in levels.list_blocks(symbol, weight))
     for hits in levels.bank.match(blocks, entry):
         is_tie = (hits.records[:, COST] == cost) & (hits.records[:, SIZE] == size)

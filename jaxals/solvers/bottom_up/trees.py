@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxals.grammar.simplification import list_simplifications
 from jaxals.priors.tables import FRACTION_BITS
 from jaxals.solvers.bottom_up.bank import Bank
 from jaxals.solvers.bottom_up.dispatch import Work
@@ -28,6 +30,16 @@ class RankedTree(NamedTuple):
 def compute_kt(cost: int, size: int) -> float:
     """Values that agree to nine decimals tie."""
     return round((cost / 2**FRACTION_BITS + math.log2(size)) * 1e9) / 1e9
+
+
+def rank_tree(rules: RuleSet, tree: Tree) -> RankedTree:
+    return RankedTree(compute_kt(sum(rules.rules[token].cost for token in tree), len(tree)), tree)
+
+
+def match_seeds(rules: RuleSet, rows: Any, seeds: Any, accepts_undecided: bool = False) -> Any:
+    """Whether rows [..., example, word] are the outputs. Bounds are the last two of `seeds`."""
+    bounds = np.stack(seeds[-2:], axis=1) if rules.matcher.float_dtypes else None
+    return rules.matcher.match_rows(rows, seeds[TARGET], bounds, accepts_undecided)
 
 
 class TreeReader:
@@ -71,10 +83,6 @@ class TreeReader:
             subtree, (goal,) = sum(children, (token,)), self.read_records(arguments[:1])
         return subtree
 
-    def rank_tree(self, tree: Tree) -> RankedTree:
-        cost = sum(self._rules.rules[token].cost for token in tree)
-        return RankedTree(compute_kt(cost, len(tree)), tree)
-
     def evaluate_records(self, records: NDArray[np.int32]) -> Work[NDArray[Any]]:
         """The words [candidate, example, word] on the bank's own examples."""
         words = self._bank.read_values(records[:, ARGUMENTS])
@@ -85,8 +93,11 @@ class TreeReader:
             words[rows] = (yield from self._bank.apply(rule.function, arguments))[0]
         return words
 
-    def evaluate_trees(self, trees: Sequence[Tree]) -> Work[tuple[NDArray[Any], NDArray[np.bool_]]]:
-        """The words [tree, example, word], and whether all nodes are defined [tree, example]."""
+    def evaluate_trees(
+        self, trees: Sequence[Tree], examples: Any = slice(None)
+    ) -> Work[tuple[NDArray[Any], NDArray[np.bool_]]]:
+        """The rows [tree, example, word], and whether each could be stored [tree, example]."""
+        seeds = self._seeds[:, examples]
         nodes: dict[tuple[int, ...], int] = {}  # the index of each distinct rule with its children
         heights, roots = [0] * len(self._seeds), []
         groups = defaultdict[tuple[int, int, int], list[tuple[int, ...]]](list)
@@ -100,8 +111,8 @@ class TreeReader:
                     groups[height, rule.function, len(children)].append((nodes[key], *children))
                 stack.append(nodes[key] if children else self._rules.seeds[rule.number])
             roots.append(stack[0])
-        words = np.empty((len(heights), *self._seeds.shape[1:]), self._seeds.dtype)
-        words[: len(self._seeds)], is_defined = self._seeds, np.ones(words.shape[:2], bool)
+        words = np.empty((len(heights), *seeds.shape[1:]), seeds.dtype)
+        words[: len(seeds)], is_defined = seeds, np.ones(words.shape[:2], bool)
         for (_, function, _), group in sorted(groups.items()):
             parents, *columns = np.array(group).T
             arguments = [words[column] for column in columns]
@@ -109,7 +120,21 @@ class TreeReader:
             is_defined[parents] = exists & is_defined[columns].all(axis=0)
         return words[roots], is_defined[roots]
 
-    def find_errors(self, trees: Sequence[Tree]) -> Work[NDArray[np.bool_]]:
+    def find_errors(
+        self, trees: Sequence[Tree], examples: Any = slice(None)
+    ) -> Work[NDArray[np.bool_]]:
         """[tree, example]: where a tree does not give the expected output."""
-        words, is_defined = yield from self.evaluate_trees(trees)
-        return ~is_defined | (words != self._seeds[TARGET]).any(axis=2)
+        rows, is_defined = yield from self.evaluate_trees(trees, examples)
+        return ~(is_defined & match_seeds(self._rules, rows, self._seeds[:, examples]))
+
+    def simplify_tree(self, tree: Tree, examples: Sequence[int]) -> Work[Tree]:
+        """A solution without the subtrees that have no effect. `examples` are tried first."""
+        while True:
+            trees = list_simplifications(self._rules.table.productions, tree)
+            for selection in examples, slice(None):
+                if trees:
+                    errors = yield from self.find_errors(trees, selection)
+                    trees = list(compress(trees, ~errors.any(axis=1)))
+            if not trees:
+                return tree
+            tree = trees[0]
