@@ -177,6 +177,7 @@ def define_doubling_functions(count):
         (add_command("(constraint (= (f (f 1 1) 1) 2))"), "line 6: .* is not an example"),
         (add_command("(constraint (= 1 2))"), "line 6: .* is false, whatever the function is"),
         (add_command("(declare-var v Int) (constraint (= (f v 1) 2))"), "uses the variable v"),
+        (write_problem("x", (1, 2, f"(* 2 {2**62})")), "line 5: .* a value past the limit"),
         (add_command("(assume false)"), "line 6: assume is not supported"),
         ("(define-sort S (T) T)", "line 1: .* has parameters"),
         (add_command("(synth-fun g () Int ((S Int (1))))"), "line 6: .* second synth-fun"),

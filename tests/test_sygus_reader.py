@@ -35,6 +35,8 @@ def test_a_file_that_the_standard_allows_is_solved(cli, name, program):
     "commands",
     [
         "(constraint (= 2 (f 1))) (constraint true) (constraint (= (f 3) (+ 2 4) 6))",
+        "(constraint (= (f (ite (= (bvadd #xf #x2) #x1) 1 (div 1 0))) 2))"
+        f"(constraint (= (f 3) (div (* 6 {2**62}) {2**62})))",
         "(constraint (not (or (distinct (f 1) 2) (not (= (f (* 3 1)) 6)))))",
         "(constraint (and (and (! (= (f 1) 2) :named a)) (let ((v 3)) (= (f v) (+ v v)))))",
         "(define-fun ok ((v Int)) Bool (= (f v) (* 2 v))) (constraint (and (ok 1) (ok 3)))",

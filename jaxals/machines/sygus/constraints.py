@@ -1,8 +1,7 @@
 """Constraints that amount to examples: values of the function on constant arguments."""
 
-from jaxals.errors import InputError
-from jaxals.machines.sygus.semantics import compute_constant
-from jaxals.machines.sygus.sorts import BOOL, MAX_INTEGER, Literal, Sort
+from jaxals.machines.sygus.exact import evaluate_constant
+from jaxals.machines.sygus.sorts import BOOL, INT, MAX_INTEGER, Literal, Sort
 from jaxals.machines.sygus.syntax import Node
 from jaxals.machines.sygus.terms import (
     MAX_FILE_NODES,
@@ -72,6 +71,9 @@ class ExampleReader:
             return
         inputs = tuple(item.value for item in term.arguments if isinstance(item, Literal))
         if term.name == _UNKNOWN and len(inputs) == len(term.arguments):
+            typed = zip((*term.arguments, term), (*inputs, value), strict=True)
+            if any(item.sort == INT and abs(number) > MAX_INTEGER for item, number in typed):
+                raise formula.create_error(f"has a value past the limit of {MAX_INTEGER}")
             line = self._lines.setdefault(inputs, formula.line)
             if self.examples.setdefault(inputs, value) != value:
                 raise formula.create_error(f"contradicts the constraint on line {line}")
@@ -131,9 +133,6 @@ def _fold_constants(formula: Node, term: Term) -> Term | None:
 def _evaluate_term(formula: Node, term: Term) -> Literal:
     if isinstance(term, Literal):
         return term
-    try:
-        return Literal(term.sort, int(compute_constant(term)))
-    except InputError:
-        raise formula.create_error(
-            f"has a constant that divides by 0, or whose magnitude exceeds {MAX_INTEGER}"
-        ) from None
+    if (value := evaluate_constant(term)) is None:
+        raise formula.create_error("has a constant that divides by 0, or is too large to compute")
+    return Literal(term.sort, value)

@@ -74,6 +74,11 @@ class SygusGrammar(Grammar):
         return verdict
 
 
+def evaluate_constant(term: Term) -> Value:
+    """The value of a term without variables; None if it is unspecified or has too many bits."""
+    return _Interpreter({}).evaluate_term(term, ())
+
+
 def _convert_word(word: int, is_signed: bool) -> int:
     return word - 2**64 if is_signed and word >= 2**63 else word
 
@@ -88,16 +93,16 @@ class _Interpreter:
         stack: list[Value] = []
         for node in nodes:
             if isinstance(node, TermOperator):
-                node = self._evaluate_term(node.term, [stack.pop() for _ in range(node.arity)])
+                node = self.evaluate_term(node.term, [stack.pop() for _ in range(node.arity)])
             stack.append(node)
         return stack[0]
 
-    def _evaluate_term(self, term: Term, variables: Sequence[Value]) -> Value:
+    def evaluate_term(self, term: Term, variables: Sequence[Value]) -> Value:
         if isinstance(term, Literal):
             return term.value
         if isinstance(term, Variable):
             return variables[int(term.key)]
-        arguments = [self._evaluate_term(argument, variables) for argument in term.arguments]
+        arguments = [self.evaluate_term(argument, variables) for argument in term.arguments]
         value = self._apply_function(term, arguments)
         if value is not None and value.bit_length() > _MAX_BITS:
             self.flags |= OVERFLOW
