@@ -1,5 +1,6 @@
 """A time limit or a signal stops a confirmation, and the job claims nothing that rests on it."""
 
+import json
 import signal
 import threading
 import time
@@ -13,6 +14,7 @@ from jaxals.learning import mining, mining_schedule, variation
 from jaxals.machines import IntegerSequence, SequenceMachine, SequenceTable
 from jaxals.machines.sequence import exact
 from jaxals.solvers import output_trie
+from tests.processes import DATA, start_command
 from tests.reference.sequence import compute_terms
 from tests.stored_runs import (
     summarize_improvement,
@@ -125,3 +127,16 @@ def test_a_limit_during_the_check_of_a_checkpoint_leaves_the_file(tmp_path, monk
     result = run(time_limit=0.1)
     assert (result.solutions, result.seconds < 1.5) == ({}, True)
     assert (tmp_path / "c").read_bytes() == content
+
+
+def test_hill_climbing_does_not_wait_for_a_round_of_minutes():
+    sizes = "--max-steps", 10**9, "--climbers", 256, "--mutants", 256
+    options = "--method", "hill-climb", "--time-limit", 1, "--json"
+    process = start_command("improve", "sequence", DATA / "fibonacci.txt", *sizes, *options)
+    try:
+        report = json.loads(process.stdout.readline())
+        assert (report["evaluations"], report["seconds"] < 2) == (0, True)
+        assert process.wait(timeout=5) == 1
+    finally:
+        process.kill()
+        process.communicate()

@@ -16,6 +16,7 @@ from jaxals.learning.variation import compute_roles
 from jaxals.machine import Task
 from jaxals.output_machine import OutputMachine
 from jaxals.priors.derivation import Derivation
+from jaxals.priors.interface import AnyPrior
 from jaxals.runtime.cancellation import call_preemptibly, check_cancelled
 from jaxals.solvers.matching import OTHER_TASKS
 from jaxals.solvers.output_trie import OutputTrie
@@ -96,25 +97,6 @@ class Archive:
     def count_solved(self) -> int:
         return len(self.entries) + len(self.pending.keys() - self.entries.keys())
 
-    def stack_programs(self, entries: Iterable[Entry]) -> NDArray[np.int32]:
-        """[entry, cell]"""
-        entries, cell_count = list(entries), self._machine.language.cells
-        programs = np.full((len(entries), cell_count), OPEN, np.int32)
-        sizes = np.array([entry.size for entry in entries])[:, None]
-        programs[np.arange(cell_count) < sizes] = [t for entry in entries for t in entry.tokens]
-        return programs
-
-    def list_derivations(self, entries: Iterable[Entry]) -> list[Derivation]:
-        """One for each distinct program, with 0 for the menus, which no fit reads."""
-        distinct = sorted({entry._replace(steps=0) for entry in entries})
-        programs = self.stack_programs(distinct)
-        roles = compute_roles(programs, self._machine.list_arities() or ())
-        cells = np.arange(programs.shape[1], dtype=np.int32)
-        return [
-            Derivation(cells[:size], 0 * cells[:size], roles[row, :size], programs[row, :size])
-            for row, (size, *_) in enumerate(distinct)
-        ]
-
     def to_json(self) -> dict[str, Any]:
         refutations = [
             (n, each) for n, checksums in self._refutations.items() for each in checksums
@@ -135,3 +117,27 @@ class Archive:
         self.commit_round(0)
         self.found_at[[*self.entries]], self.sizes[stored["closed"]] = stored["found_at"], CLOSED
         self.merge_updates(stored["updates"])
+
+
+def stack_programs(entries: Iterable[Entry], cell_count: int) -> NDArray[np.int32]:
+    """[entry, cell]"""
+    entries = list(entries)
+    programs = np.full((len(entries), cell_count), OPEN, np.int32)
+    sizes = np.array([entry.size for entry in entries])[:, None]
+    programs[np.arange(cell_count) < sizes] = [t for entry in entries for t in entry.tokens]
+    return programs
+
+
+def fit_prior(prior: AnyPrior, arities: Sequence[int], entries: Sequence[Entry]) -> AnyPrior:
+    """`prior` fitted to the distinct programs, or itself if there are none."""
+    if not (distinct := sorted({entry._replace(steps=0) for entry in entries})):
+        return prior
+    programs = stack_programs(distinct, prior.language.cells)
+    roles, cells = compute_roles(programs, arities), np.arange(programs.shape[1], dtype=np.int32)
+    # The menus are 0, since no fit reads them.
+    return prior.fit(
+        [
+            Derivation(cells[:size], 0 * cells[:size], roles[row, :size], programs[row, :size])
+            for row, (size, *_) in enumerate(distinct)
+        ]
+    )

@@ -22,7 +22,7 @@ from jaxals.learning.mutation import TokenTable, mutate_randomly, mutate_systema
 from jaxals.machine import MAX_STEPS, Machine, State, Status, Task
 from jaxals.priors.interface import AnyPrior, get_prior_for
 from jaxals.priors.roles import TreeRoles
-from jaxals.runtime.cancellation import call_preemptibly
+from jaxals.runtime.cancellation import call_preemptibly, wait_for_array
 from jaxals.runtime.confirmation import run_on_all_hosts
 from jaxals.runtime.driver import Progress, RunOptions, run_job
 from jaxals.runtime.fingerprint import RunConfig
@@ -163,18 +163,20 @@ class _ClimbingJob:
         return self.record.reached or self.record.evaluations + self.per_round > self.limit
 
     def advance(self) -> None:
-        record = self.record
-        round_index = np.uint32(record.evaluations // self.per_round)
-        with guard_device_calls():
-            after = self.run_round(self.climbers, round_index, *self.arguments)
-        before, self.climbers = self.climbers, _Climbers(*map(np.asarray, after))
-        record.evaluations += self.per_round
-        if self._get_best().reward <= record.reward:
-            return
-        if not run_on_all_hosts(self._drop_refuted):  # A resumed job repeats the round.
-            self.climbers, record.evaluations = before, record.evaluations - self.per_round
+        record, before = self.record, (self.climbers, self.record.evaluations)
+        if not run_on_all_hosts(self._run_round):  # A resumed job repeats the round.
+            self.climbers, record.evaluations = before
         elif (best := self._get_best()).reward > record.reward:
             record.history.append(best)
+
+    def _run_round(self) -> None:
+        round_index = np.uint32(self.record.evaluations // self.per_round)
+        with guard_device_calls():
+            after = self.run_round(self.climbers, round_index, *self.arguments)
+            wait_for_array(after.reward)
+        self.climbers = _Climbers(*map(np.asarray, after))
+        self.record.evaluations += self.per_round
+        self._drop_refuted()
 
     def _drop_refuted(self) -> None:
         """A climber whose solution `confirm` rejects starts again."""

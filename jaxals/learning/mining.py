@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Unpack
 
 import jax
@@ -17,7 +17,7 @@ from jaxals.engine.report import SolutionBatch
 from jaxals.engine.rules import trace_rules
 from jaxals.engine.timing import Stopwatch
 from jaxals.errors import InputError, require_between
-from jaxals.learning.archive import Archive, Entry
+from jaxals.learning.archive import Archive, Entry, fit_prior, stack_programs
 from jaxals.learning.mining_schedule import Schedule
 from jaxals.learning.screening import ALLOWANCES, UNSOLVED, Labeler, Matches, ScreeningMatcher
 from jaxals.learning.variant_runner import CHUNK_SIZE, VariantRunner
@@ -73,17 +73,21 @@ class Mining:
 
     Attributes:
         solutions: The best program for each solved task, by the task's index.
-        prior: The prior, refitted to them unless `refit` was off.
         history: Every round. The last one may be unfinished.
         seconds: Wall time, without compilation.
         compile_seconds: Wall time of tracing and compilation.
     """
 
     solutions: Programs = field(repr=False)
-    prior: AnyPrior = field(repr=False)
+    _create_prior: Callable[[], AnyPrior] = field(repr=False)
     history: list[MiningRound] = field(repr=False)
     seconds: float
     compile_seconds: float
+
+    @cached_property
+    def prior(self) -> AnyPrior:
+        """The prior, refitted to the solutions on first use unless `refit` was off."""
+        return self._create_prior()
 
 
 class _Settings(NamedTuple):
@@ -125,7 +129,8 @@ class _MiningJob:
         known: NDArray[np.int32],
         stopwatch: Stopwatch,
     ) -> None:
-        self._machine, self._first_prior, self._settings = matcher.machine, prior, settings
+        self._arities, self._cell_count = matcher.list_arities() or (), matcher.language.cells
+        self._first_prior, self._settings = prior, settings
         self._archive = Archive(matcher.machine, index.tasks, index.trie)
         self._labeler, self._task, self._stopwatch = index.labeler, index.match_task, stopwatch
         rules, has_context = trace_rules(matcher, self._task), isinstance(prior, ContextPrior)
@@ -159,15 +164,14 @@ class _MiningJob:
         labels = call_preemptibly(self._labeler.compute_labels, archive.sizes)
         self._scheduler.replace_task(self._task._replace(labels=labels))
         if self._schedule.method == "search":
-            prior = call_preemptibly(self._fit_prior, archive.entries)
+            prior = call_preemptibly(self._bind_fit(archive.entries))
             self._policy = LevinPolicy(call_preemptibly(lambda: prior.ranked_tokens))
         else:
             self._corpus = call_preemptibly(self._build_corpus)
 
-    def _fit_prior(self, entries: dict[int, Entry]) -> AnyPrior:
-        if not (self._settings.refit and entries):
-            return self._first_prior
-        return self._first_prior.fit(self._archive.list_derivations(entries.values()))
+    def _bind_fit(self, entries: dict[int, Entry]) -> Callable[[], AnyPrior]:
+        fitted = [*entries.values()] if self._settings.refit else []
+        return partial(fit_prior, self._first_prior, self._arities, fitted)
 
     def _build_corpus(self) -> Corpus:
         """Recent and large solutions are the likeliest bases: most of their variants are new."""
@@ -177,7 +181,7 @@ class _MiningJob:
         weights = np.array([entry.size for entry in distinct]) ** _SIZE_EXPONENT / (ages + _MIN_AGE)
         # Without random trees, an operator that no early solution uses would never be tried.
         generator = np.random.default_rng([self._settings.seed, len(self._history)])
-        programs, arities = archive.stack_programs(distinct), self._machine.list_arities() or ()
+        programs, arities = stack_programs(distinct, self._cell_count), self._arities
         weights *= compute_rarities(programs)
         trees = draw_random_trees(generator, arities, _RANDOM_TREE_COUNT, programs.shape[1])
         weights = np.concatenate([weights, np.full(len(trees), weights.mean())])
@@ -236,7 +240,7 @@ class _MiningJob:
 
     def _list_solutions(self, entries: dict[int, Entry]) -> Programs:
         indices = sorted(entries)
-        programs = self._archive.stack_programs(entries[index] for index in indices)
+        programs = stack_programs((entries[index] for index in indices), self._cell_count)
         return dict(zip(indices, programs, strict=True))
 
     def get_progress(self) -> Progress:
@@ -248,8 +252,10 @@ class _MiningJob:
     def get_result(self, stopwatch: Stopwatch) -> Mining:
         entries = self._archive.entries | self._archive.pending
         history = self._history + [self._summarize_round()] * bool(self._schedule.round_count)
-        solutions, prior = self._list_solutions(entries), self._fit_prior(entries)
-        return Mining(solutions, prior, history, stopwatch.seconds, stopwatch.compile_seconds)
+        solutions, create_prior = self._list_solutions(entries), self._bind_fit(entries)
+        return Mining(
+            solutions, create_prior, history, stopwatch.seconds, stopwatch.compile_seconds
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -332,7 +338,9 @@ def mine(
     stopwatch, matcher = Stopwatch(), ScreeningMatcher(machine)
     index = prepare_input(partial(_TaskIndex.create, machine, tasks), stopwatch, "mine", options)
     if index is None:
-        return Mining({}, prior, [], stopwatch.seconds, stopwatch.compile_seconds)
+        return Mining(
+            {}, partial(fit_prior, prior, (), []), [], stopwatch.seconds, stopwatch.compile_seconds
+        )
     job = _MiningJob(matcher, index, prior, settings, programs, stopwatch)
     parts = {
         "prior": prior,

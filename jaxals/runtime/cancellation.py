@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from jax import Array
+
 from jaxals.engine.timing import Stopwatch
 
 # Work may go on this long after the time limit, so that a job with a tiny one still advances.
@@ -74,6 +76,7 @@ job_deadline = ContextVar[Deadline]("job_deadline")
 """That of the job that the driver is running in this thread."""
 _cancellable = ContextVar[Deadline | None]("cancellable", default=None)
 _is_preemptible = ContextVar("is_preemptible", default=False)
+_abandoned_arrays = list[Array]()
 
 
 def check_cancelled() -> None:
@@ -100,3 +103,17 @@ def preempt() -> None:
         except Cancelled:
             _is_preemptible.set(False)  # The exception may skip the reset.
             raise
+
+
+def wait_for_array(array: Array) -> None:
+    """Wait for a device's result. If that is cancelled, the device still finishes its call."""
+    try:
+        call_preemptibly(array.block_until_ready)
+    except Cancelled:
+        _abandoned_arrays[:] = [array]
+        raise
+
+
+def is_device_busy() -> bool:
+    """Whether a call that nobody waits for is still running. It would delay the process's exit."""
+    return not all(array.is_ready() for array in _abandoned_arrays)

@@ -104,7 +104,7 @@ def _execute_instruction(code: Array, execution: Execution) -> Execution:
         is_rounded_up = (remainder != 0) & (remainder ^ b < 0)
         if has_remainder:
             return store_result(lax.select(is_rounded_up, remainder + b, remainder), event)
-        return store_result(quotient - is_rounded_up, event)
+        return store_result(quotient - is_rounded_up.astype(jnp.int64), event)
 
     def emit() -> _Effect:
         return _Effect(b + 1, zero, a, get_field(word, TAKEN, ADDRESS_BITS), EMITTED)
@@ -117,8 +117,10 @@ def _execute_instruction(code: Array, execution: Execution) -> Execution:
         return _Effect(a, b + increment, counter, follow_link(word, counter > 0), PAUSED)
 
     def repeat_compr() -> _Effect:
-        counter = _read_register(memory, destination + 2) - (a <= 0)
-        return _Effect(b + (counter >= 0), zero, counter, follow_link(word, counter >= 0), PAUSED)
+        counter = _read_register(memory, destination + 2) - (a <= 0).astype(jnp.int64)
+        is_repeated = counter >= 0
+        x = b + is_repeated.astype(jnp.int64)
+        return _Effect(x, zero, counter, follow_link(word, is_repeated), PAUSED)
 
     def enter(is_compr: bool) -> _Effect:
         counter = _read_register(memory, get_field(word, COUNT, REGISTER_BITS))
