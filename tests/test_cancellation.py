@@ -17,8 +17,10 @@ from jaxals.solvers import output_trie
 from tests.processes import DATA, start_command
 from tests.reference.sequence import compute_terms
 from tests.stored_runs import (
+    summarize_census,
     summarize_improvement,
     summarize_learning,
+    summarize_sampling,
     summarize_search,
     summarize_searches,
 )
@@ -34,6 +36,8 @@ JOBS = {
     "hill_climb": (partial(jaxals.hill_climb, MACHINE, SQUARES), summarize_improvement),
     "multi_task": (partial(jaxals.search_multi_task, MACHINE, TABLE[:2]), summarize_searches),
     "mine": (partial(jaxals.mine, MACHINE, TABLE, max_programs=1), summarize_mining),
+    "census": (partial(jaxals.census, MACHINE, SQUARES, max_steps=999, keep=3), summarize_census),
+    "sample": (partial(jaxals.sample, MACHINE, SQUARES, runs=50_000, keep=3), summarize_sampling),
 }
 
 
@@ -42,6 +46,8 @@ def count_solutions(result):
         return sum(map(count_solutions, result))
     if isinstance(result, jaxals.Learning):
         return len(result.history)
+    if isinstance(result, jaxals.Census | jaxals.Sampling):
+        return result.solutions
     if isinstance(result, jaxals.Mining):
         return len(result.solutions)
     return int(result.program is not None)

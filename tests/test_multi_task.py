@@ -39,9 +39,10 @@ class Printer(jaxals.OutputMachine):
         return state.address
 
     def advance(self, state, token, inputs):
-        value = (state.value + (token == 0) << (token == 1)) % 16
+        adds, doubles, emits = ((token == index).astype(jnp.int32) for index in range(3))
+        value = (state.value + adds << doubles) % 16
         address = jnp.where(token == 3, 0, state.address + 1)
-        return PrinterState(address, value, state.output_count + (token == 2)), RUNNING, 1
+        return PrinterState(address, value, state.output_count + emits), RUNNING, 1
 
     def get_output(self, state):
         return state.output_count, (state.value.astype(jnp.uint32),)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from jaxals.engine.frontier import Rows
 from jaxals.engine.kernel import NO_STEPS, Summary
 from jaxals.engine.lanes import LaneLayout
-from jaxals.machine import Machine, State, Task, needs_confirmation
+from jaxals.machine import State
 
 _SCALAR_COUNTERS = 6
 
@@ -18,7 +18,7 @@ class SolutionBatch:
     """Runs that ended well, on the first axis of every array. See `Kernel.describe_solution`."""
 
     def __init__(self, layout: LaneLayout, rows: Rows) -> None:
-        self._layout, self._rows = layout, rows
+        self._layout, self.rows = layout, rows
         fields = layout.program_fields
         self.programs = fields.unpack(rows[:, : fields.words].T) - 1
         self.tags, self.steps, rewards, self.limits, flags = rows[:, -5:].T.view(np.int32)
@@ -26,20 +26,14 @@ class SolutionBatch:
 
     @cached_property
     def states(self) -> State:
-        return self._layout.decode_rows(self._rows).state
-
-    def confirm(self, machine: Machine, task: Task) -> "SolutionBatch":
-        """Those that the machine accepts on the host."""
-        if not needs_confirmation(machine):
-            return self
-        return self.select(np.array([machine.confirm(each, task) for each in self.programs], bool))
+        return self._layout.decode_rows(self.rows).state
 
     def select(self, index: NDArray) -> "SolutionBatch":
-        return SolutionBatch(self._layout, self._rows[index])
+        return SolutionBatch(self._layout, self.rows[index])
 
     def create_resumed_rows(self) -> Rows:
         """The stack rows of the runs that go on, with `KernelConfig.resumes_solutions`."""
-        rows = self._rows.copy()
+        rows = self.rows.copy()
         rows[:, -3], rows[:, -2], rows[:, -1] = self.steps + 1, 0, self.classes
         return rows[self.classes > 0]
 

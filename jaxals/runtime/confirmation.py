@@ -8,7 +8,8 @@ import numpy as np
 from jaxals.engine.frontier import Rows
 from jaxals.engine.lanes import LaneLayout
 from jaxals.engine.report import Report, SolutionBatch
-from jaxals.runtime.cancellation import job_deadline
+from jaxals.machine import Machine, Task, needs_confirmation
+from jaxals.runtime.cancellation import call_preemptibly, job_deadline
 from jaxals.runtime.hosts import all_reduce_max, decode_rows, encode_rows
 
 
@@ -33,12 +34,28 @@ class PendingSolutions:
             self._rows = []
         return True
 
+    def take_confirmed(self, machine: Machine, task: Task) -> SolutionBatch | None:
+        """For a job that counts solutions, and so must see each once. None if it has none yet."""
+        batches = list[SolutionBatch]()
+        is_finished = self.process(
+            lambda batch: batches.append(select_confirmed(batch, machine, task))
+        )
+        return batches[0] if is_finished and batches else None
+
     def to_json(self) -> dict[str, Any]:
         return {"unconfirmed": encode_rows(np.concatenate(self._rows))} if self._rows else {}
 
     def restore(self, stored: dict[str, Any]) -> None:
         rows = decode_rows(stored.get("unconfirmed"))
         self._rows = [] if rows is None else [rows]
+
+
+def select_confirmed(solutions: SolutionBatch, machine: Machine, task: Task) -> SolutionBatch:
+    """Those that the machine accepts on the host."""
+    if not needs_confirmation(machine):
+        return solutions
+    verdicts = [call_preemptibly(machine.confirm, program, task) for program in solutions.programs]
+    return solutions.select(np.array(verdicts, bool))
 
 
 def run_on_all_hosts(function: Callable[..., object], *arguments: Any) -> bool:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxals.engine.frontier import Rows
 from jaxals.engine.kernel import KernelConfig
 from jaxals.engine.policies import CensusPolicy
 from jaxals.engine.report import SolutionBatch
@@ -18,6 +17,7 @@ from jaxals.engine.timing import Stopwatch
 from jaxals.errors import InputError, require_between
 from jaxals.machine import Machine, State, Task, needs_confirmation
 from jaxals.priors.tables import rank_legal_tokens
+from jaxals.runtime.confirmation import PendingSolutions, select_confirmed
 from jaxals.runtime.driver import Progress, RunOptions, run_job
 from jaxals.runtime.fingerprint import RunConfig
 from jaxals.runtime.hosts import create_scheduler, decode_rows, encode_rows
@@ -91,6 +91,7 @@ class _CensusJob:
             KernelConfig(rules, class_count=class_count), task, *limits
         )
         self.policy = CensusPolicy(rank_legal_tokens(rules.language))
+        self.pending = PendingSolutions(self.scheduler.layout)
         self.counts = {"solutions": 0, "longest": 0, "runs": 0, "instructions": 0}
         self.groups = Counter[Any]()
         self.kept: list[list[Any]] = []
@@ -99,24 +100,26 @@ class _CensusJob:
 
     @property
     def is_done(self) -> bool:
-        return self.scheduler.is_done
+        return self.scheduler.is_done and not self.pending
 
     def advance(self) -> None:
+        if not self.pending:
+            self._run_slice()
+        if solutions := self.pending.take_confirmed(self.machine, self.scheduler.task):
+            self._count_solutions(*self._weigh_solutions(solutions))
+            sample = solutions.rows[:: max(1, len(solutions.rows) // 16)]
+            self.witnesses += sample[: _MAX_WITNESSES - len(self.witnesses)].tolist()
+
+    def _run_slice(self) -> None:
         report = self.scheduler.advance(self.policy)
         self.counts["runs"] += report.runs
         self.counts["instructions"] += report.instructions
         self.counts["solutions"] += sum(map(mul, report.class_counts, self.class_weights))
         self.counts["longest"] = max(self.counts["longest"], report.longest)
-        if report.solutions:
-            rows = np.concatenate(report.solutions)
-            self._count_solutions(*self._weigh_solutions(rows))
-            sample = rows[:: max(1, len(rows) // 16)]
-            self.witnesses += sample[: _MAX_WITNESSES - len(self.witnesses)].tolist()
+        self.pending.add(report)
 
-    def _weigh_solutions(self, rows: Rows) -> tuple[SolutionBatch, NDArray[Any]]:
+    def _weigh_solutions(self, solutions: SolutionBatch) -> tuple[SolutionBatch, NDArray[Any]]:
         """The solutions that stand for any programs, and for how many."""
-        solutions = SolutionBatch(self.scheduler.layout, rows)
-        solutions = solutions.confirm(self.machine, self.scheduler.task)
         if self.class_weights:
             dtype = np.int64 if self.machine.count_programs() < 2**63 else object
             weights = np.array(self.class_weights, dtype)[solutions.classes]
@@ -136,10 +139,13 @@ class _CensusJob:
             )
         return keys
 
+    def _decode_witnesses(self) -> SolutionBatch:
+        return SolutionBatch(self.scheduler.layout, np.array(self.witnesses, np.uint32))
+
     def _describe_witnesses(self) -> dict[str, list[Any]]:
         if not self.witnesses:
             return {}
-        solutions, weights = self._weigh_solutions(np.array(self.witnesses, np.uint32))
+        solutions, weights = self._weigh_solutions(self._decode_witnesses())
         keys = self._get_group_keys(solutions)
         return {"count_alike": weights.tolist(), "group_by": keys.tolist()}
 
@@ -179,15 +185,22 @@ class _CensusJob:
     def to_json(self) -> dict[str, Any]:
         work, groups = encode_rows(self.scheduler.copy_frontier()), list(self.groups.items())
         state = {"counts": self.counts, "groups": groups, "kept": self.kept, "work": work}
+        state |= self.pending.to_json()
         return state | {"witnesses": self.witnesses, "witness_values": self._describe_witnesses()}
 
     def restore(self, stored: dict[str, Any]) -> None:
         self.witnesses = stored.get("witnesses", [])
+        if self.witnesses:  # Release 0.3.0 stored them before their confirmation.
+            confirmed = select_confirmed(
+                self._decode_witnesses(), self.machine, self.scheduler.task
+            )
+            self.witnesses = confirmed.rows.tolist()
         for name, values in self._describe_witnesses().items():
             if values != stored["witness_values"][name]:
                 raise InputError(f"a checkpoint of another {name}; name another file")
         self.counts, self.kept = stored["counts"], stored["kept"]
         self.groups = Counter(dict(stored["groups"]))
+        self.pending.restore(stored)
         self.scheduler.restart(decode_rows(stored["work"]))
 
 

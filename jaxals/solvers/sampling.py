@@ -16,6 +16,7 @@ from jaxals.errors import require_between
 from jaxals.machine import MAX_STEPS, Machine, Task
 from jaxals.priors.context import ContextPrior
 from jaxals.priors.interface import AnyPrior, get_prior_for
+from jaxals.runtime.confirmation import PendingSolutions
 from jaxals.runtime.driver import Progress, RunOptions, run_job
 from jaxals.runtime.fingerprint import RunConfig
 from jaxals.runtime.hosts import create_scheduler, decode_rows, encode_rows
@@ -86,6 +87,7 @@ class _SamplingJob:
         self.table = prior.create_sampling_table()
         self.counts = {"runs": 0, "solutions": 0, "instructions": 0, "in_block": 0}
         self.kept: list[list[Any]] = []
+        self.pending = PendingSolutions(scheduler.layout)
         self._start_block()
 
     @property
@@ -100,11 +102,12 @@ class _SamplingJob:
         self.policy = SamplingPolicy(self.table, key, *sizes)
 
     def advance(self) -> None:
-        report, counts = self.scheduler.advance(self.policy), self.counts
-        counts["instructions"] += report.instructions
-        if report.solutions:
-            solutions = self.scheduler.decode_solutions(report)
-            solutions = solutions.confirm(self.machine, self.scheduler.task)
+        counts = self.counts
+        if not self.pending:
+            report = self.scheduler.advance(self.policy)
+            counts["instructions"] += report.instructions
+            self.pending.add(report)
+        if solutions := self.pending.take_confirmed(self.machine, self.scheduler.task):
             counts["in_block"] += len(solutions.tags)
             first = np.argsort(solutions.tags)[: self.settings.keep]
             runs = solutions.tags.astype(np.int64) + counts["runs"]
@@ -114,7 +117,7 @@ class _SamplingJob:
             )
             self.kept = sorted([*self.kept, *map(list, zip(*columns, strict=True))])
             del self.kept[self.settings.keep :]
-        if self.scheduler.is_done:
+        if self.scheduler.is_done and not self.pending:
             counts["runs"] += self.block
             counts["solutions"] += counts["in_block"]
             counts["in_block"] = 0
@@ -148,10 +151,11 @@ class _SamplingJob:
 
     def to_json(self) -> dict[str, Any]:
         work = encode_rows(self.scheduler.copy_frontier())
-        return {"counts": self.counts, "kept": self.kept, "work": work}
+        return {"counts": self.counts, "kept": self.kept, "work": work} | self.pending.to_json()
 
     def restore(self, stored: dict[str, Any]) -> None:
         self.counts, self.kept = stored["counts"], stored["kept"]
+        self.pending.restore(stored)
         self.scheduler.restart(decode_rows(stored["work"]))
         self._start_block()
 
