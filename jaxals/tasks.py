@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxals import xla
 from jaxals.errors import InputError
 from jaxals.machine import Task
 
@@ -33,7 +34,7 @@ def convert_array(leaf: Any, subject: str = "the task") -> Any:
     if isinstance(leaf, jax.Array):
         # An array that was made while x64 was on would be narrowed like any other.
         is_wide = getattr(leaf.dtype, "kind", "") in ("i", "u", "f") and leaf.dtype.itemsize > 4
-        if not is_wide or jax.enable_x64.value or isinstance(leaf, jax.core.Tracer):
+        if not is_wide or xla.is_x64_enabled() or isinstance(leaf, jax.core.Tracer):
             return leaf
         leaf = np.asarray(leaf)
     dtype = _choose_dtype(leaf, subject)

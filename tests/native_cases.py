@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 
 import jaxals
-from jaxals import machines
-from jaxals.engine import native, tuning
+from jaxals import machines, xla
+from jaxals.engine import tuning
 from jaxals.engine.executors import DepthFirstExecutor
 from jaxals.engine.kernel import KernelArguments, KernelConfig
 from jaxals.engine.policies import CensusPolicy, LevinPolicy
@@ -86,6 +86,11 @@ USER_MACHINES = {
     "set": Mixer(write_element),
     "add": Mixer(lambda vector, index: (vector.at[vector[:4]].add(index), vector[1])),
     "sort": Mixer(lambda vector, index: (jnp.sort(vector * index % 11), vector[5])),
+    "sort of four": Mixer(lambda vector, n: (jnp.sort((vector + n) * 5 % 11), vector[1]), 4),
+    "argsort": Mixer(lambda vector, n: (jnp.argsort(jnp.sin(vector + n)), vector[2])),
+    "top k": Mixer(lambda vector, n: (vector + n, lax.top_k(vector * n % 11, 3)[1][2])),
+    "long sort": Mixer(lambda vector, n: (jnp.sort(vector * n % 11), vector[150]), 300),
+    "convolution": Mixer(lambda vector, n: (vector + n, jnp.convolve(vector, vector[:3])[4])),
     "dot": Mixer(lambda vector, index: (TABLE[:16, :16] @ vector % 9 + index, vector @ vector)),
     "cumsum": Mixer(lambda vector, index: (jnp.cumsum(vector + index) % 9, vector.argmax())),
     "random": Mixer(draw_number),
@@ -117,15 +122,15 @@ def create_built_in_cases():
 
 def compile_job(job, machine, task):
     """Compile, without running it, what this kind of job runs on a CPU."""
-    assert native.can_compile_natively(trace_rules(machine, convert_task(task)))
+    assert not trace_rules(machine, convert_task(task)).runtime_operation
     if job == "evaluate":
         jaxals.evaluate(machine, task, np.zeros((5000, 3), np.int32), 1)
         return
-    task, is_search = convert_task(task), job.endswith("search")
+    task, is_search = convert_task(task), job == "search"
     config = KernelConfig(trace_rules(machine, task), counts_phases=is_search)
     table = jaxals.Prior.uniform(machine).ranked_tokens
     policy = LevinPolicy(table) if is_search else CensusPolicy(table)
-    executor = DepthFirstExecutor(config, tuning.get_host(), is_optimized=job != "narrow search")
+    executor = DepthFirstExecutor(config, tuning.get_host())
     executor.run(None, KernelArguments(0, 0, 1, 0, 1, 1, 1, 0), (task, policy))
 
 
@@ -133,10 +138,13 @@ def compile_cases(names, jobs):
     """Write a heading to standard error before each compilation, to go with XLA's log."""
     announce = partial(print, "\nCASE", file=sys.stderr, flush=True)
     announce("control")
-    control = native.compile_natively(
-        lambda x: lax.fori_loop(0, x[0], lambda _, y: jnp.sort(-y), x)
-    )
-    jax.jit(control)(np.arange(99, dtype=np.int32))
+
+    def sort_repeatedly(vector):
+        return xla._mark_call(
+            lambda: lax.fori_loop(0, vector[0], lambda _, y: jnp.sort(-y), vector), True
+        )
+
+    jax.jit(sort_repeatedly)(np.arange(99, dtype=np.int32))
     cases = create_built_in_cases() | {name: (m, TARGET) for name, m in USER_MACHINES.items()}
     for name in names:
         machine, task = cases[name]

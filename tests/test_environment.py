@@ -9,7 +9,6 @@ import pytest
 
 import jaxals
 from jaxals import InputError, MachineError, Status
-from jaxals.engine.native import can_compile_natively
 from jaxals.engine.rules import trace_rules
 from jaxals.machines import EnvironmentMachine
 from jaxals.tasks import convert_task
@@ -91,7 +90,7 @@ def run_documented_example(block_index):
 
 
 def assert_compiles_natively(machine, keys, params):
-    assert can_compile_natively(trace_rules(machine, convert_task(machine.task(keys, 1, params))))
+    assert not trace_rules(machine, convert_task(machine.task(keys, 1, params))).runtime_operation
 
 
 def test_cartpole_balances_on_unseen_keys():

@@ -1,17 +1,20 @@
 """Screening tokens in blocks changes no result of an `examples` search."""
 
 import itertools
-import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxals
 from jaxals import Prior
-from jaxals.engine import blocks, executors, scheduler
+from jaxals.engine.blocks import BlockShape
+from jaxals.engine.kernel import KernelConfig
+from jaxals.engine.rules import trace_rules
 from jaxals.machines import Examples, ExamplesMachine
 from jaxals.machines.examples.arithmetic import OPERATOR_NAMES, apply_operators
+from jaxals.tasks import convert_task
 from tests.reference import examples as reference
 from tests.test_examples import generate_program
 
@@ -24,20 +27,20 @@ def summarize(result):
     return result.status, result.limits, solutions, counts
 
 
-@pytest.fixture
-def compare_searches(monkeypatch):
-    """Searches with blocks and on the narrow executor, which has none. Returns the result."""
-    monkeypatch.setattr(executors.DepthFirstExecutor, "first_quota", 4)
+class UnscreenedMachine(ExamplesMachine):
+    """A subclass has no `screen_tokens`."""
 
-    def search_twice(*arguments, **options):
-        results = []
-        for seconds in (0, math.inf):
-            monkeypatch.setattr(scheduler, "_WARM_UP_SECONDS", seconds)
-            results.append(jaxals.search(*arguments, **options))
-        assert summarize(results[0]) == summarize(results[1])
-        return results[0]
+    def max_steps(self, task):
+        """Machines with equal traces share compiled code, so this one's differs."""
+        return jnp.minimum(super().max_steps(task), 2**30)
 
-    return search_twice
+
+def compare_searches(machine, *arguments, **options):
+    """Search with and without screening, and return the result."""
+    result = jaxals.search(machine, *arguments, **options)
+    expected = jaxals.search(UnscreenedMachine(machine.max_length), *arguments, **options)
+    assert summarize(result) == summarize(expected)
+    return result
 
 
 def create_random_task(rng, input_count):
@@ -48,7 +51,7 @@ def create_random_task(rng, input_count):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_random_tasks_priors_and_limits(seed, compare_searches):
+def test_random_tasks_priors_and_limits(seed):
     rng, machine = np.random.default_rng(seed), ExamplesMachine()
     task, prior = create_random_task(rng, 1 + seed % 4), None
     if seed % 3:
@@ -60,20 +63,11 @@ def test_random_tasks_priors_and_limits(seed, compare_searches):
     assert compare_searches(machine, task, prior, max_phase=26, **options).programs > 100
 
 
-def test_exhaustion_reaches_the_end_of_the_table(compare_searches, monkeypatch):
+def test_exhaustion_reaches_the_end_of_the_table():
     """The table ends with the loop bodies of four inputs in the last cell."""
-    traced_blocks, screen_block = [], blocks.BlockFamily._screen_block
-
-    def record_block(*arguments):
-        traced_blocks.append(screen_block(*arguments))
-        return traced_blocks[-1]
-
-    monkeypatch.setattr(blocks.BlockFamily, "_screen_block", record_block)
     task = Examples.of([(3, 1, 4, 2, 59265), (2, 7, 1, 8, -28183), (1, 6, 1, 8, 3399)]).task()
-    task = task._replace(table=task.table[:3])  # No other test has compiled this shape.
     result = compare_searches(ExamplesMachine(2), task, max_phase=60)
     assert (result.status, result.limits) == ("exhausted", ("length",))
-    assert traced_blocks
 
 
 def test_vector_operators_on_edge_values():
@@ -85,4 +79,10 @@ def test_vector_operators_on_edge_values():
 
 
 def test_a_subclass_is_not_screened():
-    assert type("Subclass", (ExamplesMachine,), {})().screen_tokens is None
+    task = convert_task(Examples.of([(1, 2), (3, 4)]).task())
+    configs = [
+        KernelConfig(trace_rules(machine, task), counts_phases=True)
+        for machine in (ExamplesMachine(), UnscreenedMachine())
+    ]
+    assert [BlockShape.choose(config).screening == "tokens" for config in configs] == [True, False]
+    assert configs[0] != configs[1]

@@ -5,13 +5,12 @@ import numpy as np
 import pytest
 
 import jaxals
-from jaxals.engine.native import can_compile_natively
 from jaxals.engine.rules import trace_rules
 from tests.native_cases import TARGET, USER_MACHINES
 from tests.processes import run_script
 
 REFUSAL = "as a call thunk"
-NOT_NATIVE = {"large table, whole", "sort", "dot", "float sum"}
+NOT_NATIVE = {"long sort", "convolution"}
 
 
 def find_refusals(names, jobs):
@@ -30,7 +29,7 @@ def find_refusals(names, jobs):
 
 
 def test_built_in_machines_are_native_on_large_tasks():
-    jobs = ["narrow search", "search", "census", "evaluate"]
+    jobs = ["search", "census", "evaluate"]
     assert find_refusals(["maze", "all of", "examples", "weights"], jobs) == []
 
 
@@ -41,7 +40,7 @@ def test_user_machines_that_are_accepted_are_native():
 @pytest.mark.parametrize("name", USER_MACHINES)
 def test_a_user_machine_counts_as_its_own_steps_do(name):
     machine = USER_MACHINES[name]
-    assert can_compile_natively(trace_rules(machine, TARGET)) == (name not in NOT_NATIVE)
+    assert bool(trace_rules(machine, TARGET).runtime_operation) == (name in NOT_NATIVE)
 
     def run_program(program):
         state = machine.reset(TARGET)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import jaxals
 from jaxals.engine import executors
-from jaxals.engine.policies import compute_budget
+from jaxals.engine.policies import scale_budget, split_budget
 from jaxals.machines import Maze, MazeMachine
 from jaxals.priors.tables import FRACTION_BITS
 from tests.mazes import list_matrices, random_maze, skewed_prior
@@ -124,9 +124,8 @@ def test_budgets_are_never_short_and_hardly_long():
     )
     log_budgets[:29] = np.arange(29) << FRACTION_BITS
     exact = 2.0 ** (log_budgets / 2**FRACTION_BITS) / [[1], [2], [4]]
-    found = np.asarray(
-        [compute_budget(jnp.asarray(log_budgets), halvings) for halvings in range(3)]
-    )
+    budgets = split_budget(jnp.asarray(-log_budgets), jnp.int32(0))
+    found = np.asarray([scale_budget(budgets, halvings) for halvings in range(3)])
     assert (np.floor(exact) <= found).all()
     assert (found <= exact * (1 + 3e-6)).all()
 

@@ -1,147 +1,231 @@
-"""The children of one parent in blocks, for a machine that can screen many tokens at once.
+"""A block of a search: the next few children of several parents, handled with vector instructions.
 
-Nearly all children in a search neither solve the task nor can afford children of their own. Vector
-instructions find and charge those, and only the others run one at a time. No result changes.
+Nearly all children end with their first instruction: they neither solve the task nor can afford
+children of their own. Screening finds those, and only the others run one at a time. No result
+depends on it.
 
-Such a machine has a method `screen_tokens(state, program, tokens, task)`, for a state at an open
-cell. It returns one count of instructions, each of which costs one step, and an integer per token:
-`steps_needed` if that many instructions lead to the next open cell, 0 if the last one fails the
-run, and a negative number in any other case.
+A machine can screen more than one instruction with a method
+`screen_tokens(state, program, tokens, task)`, for a state at an open cell. It returns one count of
+instructions, each of which costs one step, and an integer per token: `steps_needed` if that many
+instructions lead to the next open cell, 0 if the last one fails the run, and a negative number in
+any other case.
 """
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxals.engine.family import Family, Sums, Traversal, Visit, add_to_top, write_row
-from jaxals.engine.interpreter import TokenArray
-from jaxals.engine.kernel import WIDE_PHASE_COUNT
-from jaxals.engine.policies import LevinPolicy
-from jaxals.priors.tables import FRACTION_BITS
+from jaxals import xla
+from jaxals.bits import lookup, write_row
+from jaxals.engine.interpreter import ONE, ZERO, Run, TokenArray
+from jaxals.engine.kernel import NO_STEPS, Cost, Counters, Kernel, KernelConfig, add_with_carry
+from jaxals.engine.lanes import Lane
+from jaxals.engine.policies import Row, scale_budget, split_budget
+from jaxals.machine import RUNNING, SOLVED
 
-_BLOCK_SIZE = 32  # A set of children is the bits of one word.
-_COUNT_SHIFT = 26  # One word holds the sum of a block's charges, and above it their count.
-_MAX_BUDGET = 2**_COUNT_SHIFT // _BLOCK_SIZE - 1
+# A set of children is the bits of one word. LLVM unrolls shorter loops, and leaves them scalar.
+MASK_BITS = 32
+_CHILD_COUNT, _MAX_BLOCK_WORDS = 8, 2**13
+_MAX_SCREENED_WORDS, _MAX_SCREENED_COST = 16, 400
+_COUNT_SHIFT = 23  # One word holds the sum of the high halves of charges, and above it their count.
 
 
-class _Entries(NamedTuple):
-    """Consecutive entries of a table, which a policy reads in place of that table."""
+class BlockShape(NamedTuple):
+    """The static form of a block."""
 
+    child_count: int  # of each parent
+    parent_count: int  # a power of two
+    screening: Literal["step", "tokens"] | None = None
+
+    @classmethod
+    def choose(cls, config: KernelConfig) -> "BlockShape":
+        rules, word_count = config.rules, config.layout.word_count
+        if not config.counts_phases:
+            return cls(MASK_BITS, 1)
+        if rules.screen_tokens and not config.is_graded:
+            return cls(MASK_BITS, 1, "tokens")
+        if (word_count + rules.language.cells) * MASK_BITS > _MAX_BLOCK_WORDS:
+            return cls(MASK_BITS, 1)
+        # Under `vmap` a step takes all its branches, and updates no array in place.
+        state_words = word_count - config.layout.program_fields.words
+        is_cheap = state_words <= _MAX_SCREENED_WORDS and rules.lane_cost <= _MAX_SCREENED_COST
+        return cls(_CHILD_COUNT, MASK_BITS, "step" if is_cheap and not config.is_graded else None)
+
+    @property
+    def size(self) -> int:
+        return self.child_count * self.parent_count
+
+
+class _Parent(NamedTuple):
+    lane: Lane
+    row: Row
+    own_token: Array
+    first: Array
+    end: Array
+    fills_last_cell: Array
+
+
+class Block(NamedTuple):
+    """The arrays of the children are [child, parent]."""
+
+    parents: _Parent
+    programs: Array  # of the parents, as in a `TokenArray`
     tokens: Array
-    costs: Array
-
-    def get_entry(self, *_: Any) -> "_Entries":
-        return self
-
-
-class _Block(NamedTuple):
-    first_rank: Array
-    budgets: Array
-    instruction_count: Array
-    min_total_steps: Array
-    child_mask: Array
-    scalar_mask: Array  # the children that must run one at a time
+    tags: Array
+    budgets: tuple[Array, Array]  # as `split_budget` gives them, and 0 where there is no child
+    limits: Array
+    runs: Run | None  # after the first instruction, if screening has run it
+    costs: Cost  # of the children that screening has decided
+    scalar_masks: Array  # [word]: a bit for each child that must run by itself
+    remaining_mask: Array  # a bit for each parent that has further children
 
 
-class BlockFamily(Family):
-    """A `Family` whose groups are blocks of consecutive ranks."""
+class _Screening(NamedTuple):
+    instructions: Array  # of each child
+    runs: Run | None
+    costs: Cost
+    is_open: Array  # whether the run is at an open cell, and so may have children
+    is_undecided: Array
 
-    def _run_group(self, start: Visit) -> Visit:
-        block = self._screen_block(start)
 
-        def has_scalar_child(carry: tuple[Array, Visit]) -> Array:
-            return (carry[0] != 0) & (carry[1].free_rows > 0)
+def open_block(
+    kernel: Kernel,
+    shape: BlockShape,
+    rows: Array,
+    is_used: Array,
+    least_cost: Array,
+    phases_dropped: Array,
+    counters: Counters,
+) -> tuple[Block, Counters]:
+    """The block of `rows` [parent, word]. `least_cost` is that of any token."""
 
-        def run_scalar_child(carry: tuple[Array, Visit]) -> tuple[Array, Visit]:
-            mask, visit = carry
-            rank = block.first_rank + lax.population_count(~mask & mask - 1).astype(np.int32)
-            return mask & mask - 1, self._run_scalar_child(visit._replace(rank=rank))
+    def has_child(parent: _Parent, rank: Array) -> Array:
+        is_affordable = kernel.can_afford(parent.lane, parent.row, rank, phases_dropped)
+        return (rank < parent.end) & (is_affordable | (parent.own_token >= 0))
 
-        # The visit learns from its program whether a child has filled the last cell.
-        cell = self.traversal.kernel.config.rules.get_cell(self.parent.state).astype(np.uint32)
-        program = TokenArray(write_row(cell, start.program.tokens, jnp.int32(0)))
-        carry = block.scalar_mask, start._replace(program=program)
-        _, visit = lax.while_loop(has_scalar_child, run_scalar_child, carry)
+    def open_child(parent: _Parent, offset: Array) -> tuple[Array, Array, tuple[Array, Array]]:
+        rank = parent.first + offset
+        token, tag = kernel.get_child(parent.lane, parent.row, parent.own_token, rank)
+        mantissa, shift = split_budget(tag, kernel.arguments.phase)
+        return token, tag, (lax.select(has_child(parent, rank), mantissa, ZERO), shift)
 
-        end = start.rank + lax.population_count(block.child_mask).astype(np.int32)
-        end = lax.select(visit.free_rows > 0, end, visit.rank)
-        below_end = (np.uint32(1) << (end - block.first_rank).astype(np.uint32)) - 1
-        mask = block.child_mask & ~block.scalar_mask & below_end
-        # The visit counts each child's first instruction.
-        instructions = (block.instruction_count - 1).astype(np.uint32) * lax.population_count(mask)
-        counters = visit.descent.counters
-        counters = counters._replace(instructions=counters.instructions + instructions)
-        visit = visit._replace(rank=end, descent=visit.descent._replace(counters=counters))
-        return add_to_top(visit, [self._charge(block, mask, n) for n in range(WIDE_PHASE_COUNT)])
-
-    def _screen_block(self, visit: Visit) -> _Block:
-        (kernel, _, least_cost, phases_dropped), parent = self.traversal, self.parent
-        rules, phase = kernel.config.rules, kernel.arguments.phase
-        first_rank, *columns = kernel.policy.table.get_block(self.row, visit.rank, _BLOCK_SIZE)
-        policy: Any = LevinPolicy(_Entries(*columns))  # type: ignore[arg-type]
-        ranks = first_rank + lax.iota(np.int32, _BLOCK_SIZE)
-        tokens, tags = policy.get_child(self.row, ranks, parent.tag)
-        budgets = lax.optimization_barrier(policy.get_budget(tags, phase, phases_dropped))
-        screened = rules.screen_tokens(
-            parent.state, visit.program.tokens, tokens, kernel.interpreter.task
+    read_parent = partial(_read_parent, kernel, shape.screening is not None)
+    parents = lax.optimization_barrier(jax.vmap(read_parent)(rows, is_used))
+    words = lax.optimization_barrier(rows[:, : kernel.layout.program_fields.words].T)
+    programs = TokenArray.unpack(kernel.config.rules.language, words).tokens
+    open_children = xla.separate_gathers(jax.vmap(jax.vmap(open_child, (0, None)), (None, 0)))
+    offsets = lax.iota(np.int32, shape.child_count)
+    tokens, tags, budgets = lax.optimization_barrier(open_children(parents, offsets))
+    limits, is_forking = _get_limits(kernel, budgets, phases_dropped), parents.own_token < 0
+    is_child = is_scalar = budgets[0] > 0
+    instructions, runs, costs = ZERO, None, Cost(tags, tags)
+    if shape.screening:
+        screen = _screen_step if shape.screening == "step" else _screen_tokens
+        instructions, runs, costs, is_open, is_undecided = screen(
+            kernel, parents.lane, programs, tokens, limits
         )
-        instruction_count, steps_needed = lax.optimization_barrier(screened)
-        total = lax.max(parent.min_total_steps, parent.steps + instruction_count + steps_needed)
+        can_fork = kernel.may_afford(least_cost, tags, costs.needed_limit, phases_dropped)
+        is_trusted = is_forking & kernel.has_short_budget(counters)
+        is_scalar &= is_undecided | is_open & can_fork | ~is_trusted[None]
+    scalar_masks = _pack_bits(is_scalar)
 
-        # A grandchild's budget is at most this fraction of the child's, with room for rounding.
-        fraction = 1.001 * jnp.exp2(least_cost.astype(np.float32) / -(2**FRACTION_BITS))
-        can_fork = total.astype(np.float32) <= fraction * (budgets + 1).astype(np.float32)
-        is_scalar = can_fork | (steps_needed < 0) | (budgets > _MAX_BUDGET)
-        # Until one budget is known to be short, any child may be the first that shows it.
-        all_scalar = visit.descent.counters.min_unmet_steps > kernel.step_cap
-        is_running = self.own_token >= 0
-        is_affordable = policy.can_afford(
-            self.row, ranks, parent.tag, parent.min_total_steps, phase - phases_dropped
-        )
-        is_child = (visit.rank <= ranks) & (ranks < self.end) & (is_affordable | is_running)
-        child_mask = _pack_bits(is_child)
-        scalar_mask = lax.select(all_scalar | is_running, ~np.uint32(0), _pack_bits(is_scalar))
-        masks = child_mask, child_mask & scalar_mask
-        return _Block(first_rank, budgets, instruction_count, total, *masks)
-
-    def _run_scalar_child(self, visit: Visit) -> Visit:
-        (kernel, _, least_cost, phases_dropped), parent = self.traversal, self.parent
-        token, tag = kernel.get_child(parent, self.row, self.own_token, visit.rank)
-        limits = [kernel.get_limit(tag, phases_dropped + n) for n in range(WIDE_PHASE_COUNT)]
-        fork_limit = kernel.get_limit(tag + least_cost, phases_dropped)
-        visit, cost = self._run_child(visit, token, tag, limits[0], fork_limit)
-
-        def charge_phase(limit: Array) -> Sums:
-            is_tried, limit = kernel.get_chargeable_limit(parent, limit)
-            count = self.count_new(is_tried.astype(np.int32))
-            return kernel.charge_steps(parent, cost, limit), np.uint32(0), count
-
-        return add_to_top(visit, [*map(charge_phase, limits)])
-
-    def _charge(self, block: _Block, mask: Array, phases_back: int) -> Sums:
-        """`Kernel.charge_steps`, added over the children in `mask`."""
-        parent = self.parent
-        limits = lax.min(block.budgets >> phases_back, self.traversal.kernel.step_cap)
-        is_tried = (_create_bits() & mask != 0) & (parent.min_total_steps <= limits)
-        is_covered = block.min_total_steps <= limits
-        charges = jnp.where(is_covered, block.instruction_count, limits - parent.steps)
-        words = jnp.where(is_tried, charges + 2**_COUNT_SHIFT, 0).astype(np.uint32)
-        total = words.sum(dtype=np.uint32)
-        return total & 2**_COUNT_SHIFT - 1, np.uint32(0), total >> _COUNT_SHIFT
+    child_counts = lax.optimization_barrier(lax.reduce_sum(is_child.astype(np.int32), [0]))
+    next_ranks = parents.first + child_counts
+    remains = jax.vmap(has_child)(parents, next_ranks)
+    is_cut = ~remains & (next_ranks < parents.end)
+    unmet_steps = jnp.where(is_cut, parents.lane.min_total_steps, NO_STEPS).min()
+    screened_count = child_counts.sum(dtype=np.uint32)
+    if runs is None:  # The others start again.
+        screened_count -= lax.population_count(scalar_masks).sum(dtype=np.uint32)
+    reached_length = (parents.fills_last_cell & (child_counts > 0)).any()
+    counters = counters._replace(
+        runs=counters.runs + (child_counts * is_forking).sum(dtype=np.uint32),
+        instructions=counters.instructions + screened_count * instructions.astype(np.uint32),
+        min_unmet_steps=lax.min(counters.min_unmet_steps, unmet_steps),
+        reached_length=counters.reached_length | reached_length,
+    )
+    children = tokens, tags, budgets, limits, runs, costs
+    return Block(parents, programs, *children, scalar_masks, _pack_bits(remains)[0]), counters
 
 
-def choose_family_type(traversal: Traversal) -> type[Family]:
-    """Blocks need solutions that are not graded."""
-    config = traversal.kernel.config
-    is_supported = traversal.has_groups and not config.is_graded
-    return BlockFamily if is_supported and config.rules.screen_tokens else Family
+def _read_parent(kernel: Kernel, keeps_state: bool, row: Array, is_used: Array) -> _Parent:
+    (lane, first, end), rules = kernel.decode_stack_row(row), kernel.config.rules
+    is_last_cell = rules.get_cell(lane.state) == rules.language.cells - 1
+    program, state = (lane.program, lane.state) if keeps_state else (None, None)
+    return _Parent(
+        lane._replace(program=program, state=state, context=None),
+        kernel.get_row(lane),
+        kernel.interpreter.read_token(lane.program, lane.state),
+        first,
+        lax.select(is_used, end, first),
+        kernel.has_last_cell(lane.program) | is_last_cell,
+    )
 
 
-def _create_bits() -> Array:
-    return np.uint32(1) << lax.iota(np.uint32, _BLOCK_SIZE)
+def _get_limits(kernel: Kernel, budgets: tuple[Array, Array], phases_back: Array) -> Array:
+    return lax.min(scale_budget(budgets, phases_back), kernel.step_cap)
+
+
+def _screen_step(
+    kernel: Kernel, parents: Lane, programs: Array, tokens: Array, limits: Array
+) -> _Screening:
+    """Run the first instruction of every child."""
+    get_cell = kernel.config.rules.get_cell
+
+    def run_child(parent: Lane, token: Array, limit: Array) -> Run:
+        run = kernel.interpreter.step(parent.program, kernel.start_run(parent, token), limit)
+        token = lax.select(get_cell(run.state) == get_cell(parent.state), token, run.token)
+        return run._replace(token=token, instructions=None)  # type: ignore[arg-type]
+
+    run_children = xla.separate_gathers(jax.vmap(jax.vmap(run_child), (None, 0, 0)))
+    runs = lax.optimization_barrier(run_children(parents, tokens, limits))
+    is_running, is_within_limit = runs.status == RUNNING, runs.min_total_steps <= limits
+    is_undecided = is_within_limit & (is_running & (runs.token >= 0) | (runs.status == SOLVED))
+    costs = Cost(runs.steps, runs.min_total_steps)
+    return _Screening(jnp.int32(1), runs, costs, is_running, is_undecided)
+
+
+def _screen_tokens(
+    kernel: Kernel, parents: Lane, programs: Array, tokens: Array, limits: Array
+) -> _Screening:
+    """Screen a block of one parent by the machine's own method."""
+    parent, task = jax.tree.map(lambda leaf: leaf[0], parents), kernel.interpreter.task
+    screened = kernel.config.rules.screen_tokens(parent.state, programs[:, 0], tokens[:, 0], task)
+    instructions, steps_needed = lax.optimization_barrier(screened)
+    steps_needed = steps_needed[:, None]
+    steps = lax.broadcast(parent.steps + instructions, tokens.shape)
+    costs = Cost(steps, lax.max(parent.min_total_steps, steps + steps_needed))
+    return _Screening(instructions, None, costs, steps_needed > 0, steps_needed < 0)
+
+
+def charge_block(kernel: Kernel, block: Block, phases_dropped: Array, sums: Any) -> Any:
+    """Add what each phase, run by itself, would spend on the children to `Counters[:3]`."""
+    parents, zero = block.parents.lane, np.uint32(0)
+    count_words = jnp.where(block.parents.own_token < 0, np.uint32(2**_COUNT_SHIFT), zero)
+
+    def charge_phase(index: Array, sums: Any) -> Any:
+        limits = _get_limits(kernel, block.budgets, index)
+        # An unused parent's bound may be 0, which is the limit where there is no child.
+        is_tried = lax.max(parents.min_total_steps, ONE)[None] <= limits
+        steps = block.costs.get_charge(limits, parents.steps[None])
+        halves = steps & 0xFFFF, (steps >> 16) + count_words[None]
+        low, high = (jnp.where(is_tried, half, zero).sum(dtype=np.uint32) for half in halves)
+        high, count = high & 2**_COUNT_SHIFT - 1, high >> _COUNT_SHIFT
+        index = index.astype(np.uint32)
+        stored_low, stored_high, programs = (lookup(array, index) for array in sums)
+        total = add_with_carry((stored_low, stored_high), (low, zero))
+        total = add_with_carry(total, (high << 16, high >> 16))
+        return tuple(map(partial(write_row, index), sums, (*total, programs + count)))
+
+    return lax.fori_loop(phases_dropped, kernel.arguments.phase_count, charge_phase, sums)
 
 
 def _pack_bits(flags: Array) -> Array:
-    return lax.reduce_or(jnp.where(flags, _create_bits(), np.uint32(0)), [0])
+    """[word]: the flags in row-major order, from the lowest bit on."""
+    flags = flags.reshape(-1, min(flags.size, MASK_BITS))
+    bits = np.uint32(1) << lax.broadcasted_iota(np.uint32, flags.shape, 1)
+    return lax.reduce_or(jnp.where(flags, bits, np.uint32(0)), [1])

@@ -1,181 +1,268 @@
 """The schedule for a CPU core: one program at a time, depth first, in one native function.
 
-Each of its nested loops leaves its rare work to the one around it. From the outside in, they go
-over solutions, over the rows of the stack, and over the children of one parent (see `family`).
+A search takes a block of children from the top rows of the stack (see `blocks`). A census or a
+sampling, which has no budgets to account for, takes the children of one row. Either runs them in
+turn, and pushes those that have children of their own.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxals.bits import lookup
-from jaxals.engine.blocks import choose_family_type
-from jaxals.engine.family import (
-    Descent,
-    Traversal,
-    Visit,
-    add_sums_at,
-    get_quota,
-    write_row,
-)
-from jaxals.engine.interpreter import ZERO, TokenArray
+from jaxals import xla
+from jaxals.bits import lookup, read_element, write_row
+from jaxals.engine.blocks import MASK_BITS, BlockShape, charge_block, open_block
+from jaxals.engine.interpreter import INCOMPLETE, ONE, ZERO, Run, TokenArray
 from jaxals.engine.kernel import (
     FROM_ROOT,
     MAX_PHASE_COUNT,
-    NO_STEPS,
-    WIDE_PHASE_COUNT,
+    RANK_WORDS,
+    Cost,
     Counters,
     Ending,
     Kernel,
     KernelConfig,
 )
-from jaxals.engine.lanes import encode_row
-from jaxals.engine.native import compile_natively
+from jaxals.engine.lanes import Lane, encode_row
 from jaxals.engine.policies import Policy
-from jaxals.machine import RUNNING, Task
+from jaxals.machine import RUNNING, SOLVED, Task
+
+_RAMP_SHIFT = 6  # A block takes one more parent for every 64 programs that the call has run.
+
+
+class _Solutions(NamedTuple):
+    rows: Array
+    count: Array
+    phases_dropped: Array
+    longest: Array
+    class_counts: Array
 
 
 class _Loop(NamedTuple):
     stack: Array
     row_count: Array
-    solutions: Array
-    solution_count: Array
-    phases_dropped: Array
+    solutions: _Solutions
     counters: Counters
 
 
 def run_depth_first(
     config: KernelConfig,
-    is_optimized: bool,
+    shape: BlockShape,
     stack: Array,
     arguments: Array,
     task: Task,
     policy: Policy,
 ) -> tuple[Array, Array, Array]:
-    """Work until the stack is empty, the quota is spent or the buffer of solutions is full.
+    """Work until the stack is empty or full, the quota is spent or the solutions fill their buffer.
 
-    The stack needs room for `count_rows_per_visit` more rows per cell. The optimized form takes
-    longer to compile, and accounts for only `WIDE_PHASE_COUNT` phases. Returns the stack, the
-    solutions, and the words of a `Summary` and of `Counters`.
+    Returns the stack, the solutions, and the words of a `Summary` and of `Counters`.
     """
     is_search = config.counts_phases
-    has_many_solutions = is_optimized and not (config.class_count or is_search)
-    solution_capacity = 2**12 if has_many_solutions else 2**6
-    phase_count = 2 * WIDE_PHASE_COUNT if is_optimized else MAX_PHASE_COUNT
+    max_solutions = 1 if config.class_count else 2**6 if is_search else 2**12
 
     def run(stack: Array, arguments: Array, task: Task, policy: Any) -> tuple[Array, Array, Array]:
         kernel, zero = Kernel(config, arguments, task, policy), jnp.int32(0)
-        least_cost = policy.table.find_least_cost() if is_optimized and is_search else zero
         is_new = kernel.arguments.row_count == FROM_ROOT
-        stack = write_row(
-            ZERO, stack, lax.select(is_new, kernel.encode_root(), lookup(stack, ZERO))
-        )
-        solutions = jnp.zeros((solution_capacity, stack.shape[1]), jnp.uint32)
-        counters = Counters.create(phase_count * is_search, config.class_count)
+        root = lax.select(is_new, kernel.encode_root(), lookup(stack, ZERO))
+        rows = jnp.zeros((max_solutions + shape.size, stack.shape[1]), jnp.uint32)
 
         def can_continue(loop: _Loop) -> Array:
-            has_quota = get_quota(kernel, loop.counters) > 0
-            return (loop.row_count > 0) & has_quota & (loop.solution_count < solution_capacity)
+            has_room = loop.row_count + shape.child_count <= len(stack)
+            has_room &= loop.solutions.count < max_solutions
+            return (loop.row_count > 0) & (_get_quota(kernel, loop.counters) > 0) & has_room
 
-        def find_solution(loop: _Loop) -> _Loop:
-            return _find_solution(
-                Traversal(kernel, is_optimized, least_cost, loop.phases_dropped), loop
-            )
+        start = _Loop(
+            write_row(ZERO, stack, root),
+            abs(kernel.arguments.row_count),
+            _Solutions(rows, zero, zero, zero, jnp.zeros(config.class_count, jnp.int32)),
+            Counters.create(MAX_PHASE_COUNT * is_search, 0),
+        )
+        visit = partial(_visit_row, kernel)
+        if is_search:
+            visit = partial(_visit_block, kernel, shape, policy.table.find_least_cost())
+        stack, row_count, solutions, counters = lax.while_loop(can_continue, visit, start)
+        counters = counters._replace(longest=solutions.longest, class_counts=solutions.class_counts)
+        summary = row_count, zero, solutions.count, solutions.phases_dropped
+        words = encode_row(summary, _get_quota(kernel, counters), kernel.step_cap, counters)
+        return stack, solutions.rows, words
 
-        start = _Loop(stack, abs(kernel.arguments.row_count), solutions, zero, zero, counters)
-        end = lax.while_loop(can_continue, find_solution, start)
-        if is_optimized and is_search:
-            end = lax.fori_loop(ZERO, end.row_count, partial(_trim_row, kernel), end)
-        summary = end.row_count, zero, end.solution_count, end.phases_dropped
-        words = encode_row(summary, get_quota(kernel, end.counters), kernel.step_cap, end.counters)
-        return end.stack, end.solutions, words
-
-    return compile_natively(run)(stack, arguments, task, policy)
-
-
-def count_rows_per_visit(config: KernelConfig, is_optimized: bool) -> int:
-    """More rows mean fewer visits to a parent. With one, the most probable child goes first."""
-    stack_words = config.rules.language.cells * config.layout.word_count
-    return max(1, min(16, 2**14 // stack_words)) if is_optimized else 1
+    return xla.compile_natively(run)(stack, arguments, task, policy)
 
 
-def _find_solution(traversal: Traversal, loop: _Loop) -> _Loop:
-    kernel, dropped = traversal.kernel, loop.phases_dropped
+def _get_quota(kernel: Kernel, counters: Counters) -> Array:
+    return kernel.arguments.step_quota - counters.instructions.astype(jnp.int32)
 
-    def can_continue(descent: Descent) -> Array:
-        has_quota = get_quota(kernel, descent.counters) > 0
-        return (descent.row_count > 0) & has_quota & (descent.solution_status == RUNNING)
 
-    top_phases = ((jnp.uint32(0),) * 3,) * (WIDE_PHASE_COUNT * traversal.has_groups)
-    descent = Descent(loop.stack, loop.row_count, jnp.int32(RUNNING), loop.counters, top_phases)
-    descent = lax.while_loop(can_continue, partial(_visit_row, traversal), descent)
+def _visit_row(kernel: Kernel, loop: _Loop) -> _Loop:
+    """Run the next children of the top row."""
+    top = (loop.row_count - 1).astype(jnp.uint32)
+    parent, first, end = kernel.decode_stack_row(lax.optimization_barrier(lookup(loop.stack, top)))
+    program = TokenArray.unpack(kernel.config.rules.language, parent.program)
+    own_token, row = kernel.interpreter.read_token(program, parent.state), kernel.get_row(parent)
+    cut = lax.min(first + MASK_BITS, end)
+    runs = loop.counters.runs + lax.select(own_token < 0, cut - first, ZERO).astype(np.uint32)
+    loop = loop._replace(
+        stack=_write_first_rank(top, loop.stack, cut),
+        row_count=loop.row_count - (cut == end),
+        counters=loop.counters._replace(runs=runs),
+    )
 
-    counters, has_solution = descent.counters, descent.solution_status != RUNNING
-    for index, sums in enumerate(descent.top_phases):
-        counters = counters.with_phases(add_sums_at(dropped + index, counters[:3], sums))
-    row_count = descent.row_count - has_solution
-    loop = loop._replace(stack=descent.stack, row_count=row_count, counters=counters)
+    def run_child(rank: Array, carry: tuple[TokenArray, _Loop]) -> tuple[TokenArray, _Loop]:
+        token, tag = kernel.get_child(parent, row, own_token, rank)
+        limit = kernel.get_limit(tag, ZERO)
+        program = carry[0].fill(kernel.config.rules.get_cell(parent.state), token)
+        run, loop = _run_child(kernel, program, kernel.start_run(parent, token), limit, carry[1])
+        return program, _finish_child(kernel, parent, own_token, token, tag, run, limit, loop)
+
+    return lax.fori_loop(first, cut, run_child, (program, loop))[1]
+
+
+def _visit_block(kernel: Kernel, shape: BlockShape, least_cost: Array, loop: _Loop) -> _Loop:
+    """Run the next children of the top rows, and charge them to each phase."""
+    parent_count, dropped = shape.parent_count, loop.solutions.phases_dropped
+    start = lax.max(loop.row_count - parent_count, ZERO)
+    rows = lax.dynamic_slice_in_dim(loop.stack, start.astype(np.uint32), parent_count)
+    rows, stack = lax.optimization_barrier((rows, loop.stack))
+    # A call's first blocks are narrow, so that a learned prior leads to its solution at once.
+    room = lax.div(len(stack) - loop.row_count, np.int32(2 * shape.child_count))
+    width = lax.min(room, (loop.counters.runs >> _RAMP_SHIFT).astype(np.int32))
+    row_count = lax.max(start, loop.row_count - lax.max(width, ONE))
+    indices = start + lax.iota(np.int32, parent_count)
+    is_used = (row_count <= indices) & (indices < loop.row_count)
+    block, counters = open_block(kernel, shape, rows, is_used, least_cost, dropped, loop.counters)
+
+    def keep_parent(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        stack, row_count = carry
+        rank = read_element(block.parents.first, index) + shape.child_count
+        stack = write_row(row_count.astype(np.uint32), stack, lookup(rows, index))
+        return _write_first_rank(row_count, stack, rank), row_count + 1
+
+    def run_child(word_index: Array, bit_index: Array, carry: Any) -> Any:
+        (costs, tokens, loop), index = carry, word_index * MASK_BITS + bit_index
+        column = index & parent_count - 1
+        token, tag, limit = (
+            read_element(array, index, 2) for array in (block.tokens, block.tags, block.limits)
+        )
+        parent = kernel.layout.decode_row(lookup(rows, column))
+        program = TokenArray(tokens, column).fill(kernel.config.rules.get_cell(parent.state), token)
+        run, starts = kernel.start_run(parent, token), np.True_
+        if block.runs is not None:
+            run = jax.tree.map(lambda leaf: read_element(leaf, index, 2), block.runs)
+            run = run._replace(instructions=jnp.int32(0))
+            starts = kernel.interpreter.can_step(run, limit)
+        run, loop = _run_child(kernel, program, run, limit, loop, starts)
+
+        def finish_child(loop: _Loop) -> _Loop:
+            parent = kernel.layout.decode_row(lookup(rows, column))
+            own_token = read_element(block.parents.own_token, column)
+            return _finish_child(kernel, parent, own_token, token, tag, run, limit, loop)
+
+        if kernel.config.is_graded:
+            loop = finish_child(loop)
+        else:
+            can_fork = kernel.may_afford(least_cost, tag, run.min_total_steps, dropped)
+            goes_on = (run.status == RUNNING) & (can_fork | (run.token >= 0))
+            matters = (goes_on | (run.status == SOLVED)) & (run.min_total_steps <= limit)
+            matters |= ~kernel.has_short_budget(loop.counters)
+            loop = lax.cond(matters, finish_child, lambda loop: loop, loop)
+        cost = Cost.of(run.steps, run.min_total_steps, kernel.interpreter.get_status(run, limit))
+        return Cost(*map(partial(write_row, index), costs, cost)), program.tokens, loop
+
+    def run_children(offset: Array, carry: Any) -> Any:
+        """The last ranks go first, so that the most probable child ends on top of the stack."""
+        word_index = len(block.scalar_masks) - 1 - offset
+        mask = read_element(block.scalar_masks, word_index)
+        return _loop_over_bits(mask, partial(run_child, word_index), carry)
+
+    stack, row_count = _loop_over_bits(block.remaining_mask, keep_parent, (stack, row_count))
+    loop = _Loop(stack, row_count, loop.solutions, counters.with_phases([()] * 3))
+    carry = Cost(*map(jnp.ravel, block.costs)), block.programs, loop
+    word_count = np.uint32(len(block.scalar_masks))
+    costs, _, loop = lax.fori_loop(np.uint32(0), word_count, run_children, carry)
+    block = block._replace(costs=Cost(*(array.reshape(block.tags.shape) for array in costs)))
+    sums = charge_block(kernel, block, dropped, counters[:3])
+    return loop._replace(counters=loop.counters.with_phases(sums))
+
+
+def _write_first_rank(index: Array, stack: Array, rank: Array) -> Array:
+    corner = index.astype(np.uint32), np.uint32(stack.shape[1] - RANK_WORDS)
+    return lax.dynamic_update_slice(stack, rank.astype(np.uint32).reshape(1, 1), corner)
+
+
+def _loop_over_bits(mask: Array, body: Callable[[Array, Any], Any], start: Any) -> Any:
+    """`carry = body(index, carry)` for each bit of `mask`, from the lowest up."""
+
+    def advance(pair: tuple[Array, Any]) -> tuple[Array, Any]:
+        mask, carry = pair
+        return mask & mask - 1, body(lax.population_count(~mask & mask - 1) & MASK_BITS - 1, carry)
+
+    return lax.while_loop(lambda pair: pair[0] != 0, advance, (mask, start))[1]
+
+
+def _run_child(
+    kernel: Kernel, program: TokenArray, run: Run, limit: Array, loop: _Loop, starts: Any = np.True_
+) -> tuple[Run, _Loop]:
+    """Run a child until it ends, reaches an open cell or spends the quota."""
+    counters = loop.counters
+    run = kernel.interpreter.run_alone(program, run, limit, _get_quota(kernel, counters), starts)
+    instructions = counters.instructions + run.instructions.astype(jnp.uint32)
+    return run, loop._replace(counters=counters._replace(instructions=instructions))
+
+
+def _finish_child(
+    kernel: Kernel,
+    parent: Lane,
+    own_token: Array,
+    token: Array,
+    tag: Array,
+    run: Run,
+    limit: Array,
+    loop: _Loop,
+) -> _Loop:
+    """Push a child that has children, or record it if it is a solution."""
+    context, counters = kernel.get_child_context(parent, own_token < 0, token), loop.counters
+    ending = kernel.finish_run(None, context, tag, run, limit)
+    lane, status = ending.lane, ending.status
+    can_fork = kernel.can_afford(lane, kernel.get_row(lane), ZERO, loop.solutions.phases_dropped)
+    is_kept = (status == RUNNING) | (status == INCOMPLETE) & can_fork
+    if kernel.config.counts_phases:
+        is_cut = (kernel.count_children(lane, status) > 0) & ~is_kept
+        unmet_steps = kernel.get_unmet_steps(parent, ending, is_cut)
+        counters = counters._replace(min_unmet_steps=lax.min(counters.min_unmet_steps, unmet_steps))
+
+    def fill_cell() -> Lane:
+        return lane._replace(program=kernel.fill_cell(parent, token))
+
+    def push_row(stack: Array) -> Array:
+        row = encode_row(fill_cell(), ZERO, kernel.count_children(lane, status))
+        return write_row(loop.row_count.astype(jnp.uint32), stack, row)
+
+    def record_solution(solutions: _Solutions) -> _Solutions:
+        return _record_solution(kernel, ending._replace(lane=fill_cell()), solutions)
+
+    return _Loop(
+        lax.cond(is_kept, push_row, lambda stack: stack, loop.stack),
+        loop.row_count + is_kept,
+        lax.cond(kernel.is_solution(ending), record_solution, lambda same: same, loop.solutions),
+        counters,
+    )
+
+
+def _record_solution(kernel: Kernel, ending: Ending, solutions: _Solutions) -> _Solutions:
     if kernel.config.class_count:
-        return loop
-    lane = kernel.layout.decode_row(lookup(descent.stack, row_count))
-    ending = Ending(lane, descent.solution_status, kernel.get_limit(lane.tag, dropped))
-    spare_phases = lax.select(has_solution, kernel.count_spare_phases(ending), ZERO)
-    return loop._replace(
-        solutions=write_row(
-            loop.solution_count, loop.solutions, encode_row(kernel.describe_solution(ending))
-        ),
-        solution_count=loop.solution_count + has_solution,
-        phases_dropped=lax.max(dropped, spare_phases),
+        index, counts = kernel.get_class(ending.lane).astype(jnp.uint32), solutions.class_counts
+        return solutions._replace(
+            class_counts=write_row(index, counts, lookup(counts, index) + 1),
+            longest=lax.max(solutions.longest, ending.lane.steps),
+        )
+    row = encode_row(kernel.describe_solution(ending))
+    return solutions._replace(
+        rows=write_row(solutions.count, solutions.rows, row),
+        count=solutions.count + 1,
+        phases_dropped=lax.max(solutions.phases_dropped, kernel.count_spare_phases(ending)),
     )
-
-
-def _visit_row(traversal: Traversal, descent: Descent) -> Descent:
-    """Run the top row's children, and push those that have children or are solutions."""
-    kernel, top = traversal.kernel, (descent.row_count - 1).astype(jnp.uint32)
-    row = lax.optimization_barrier(lookup(descent.stack, top))
-    parent, first, end = kernel.decode_stack_row(row)
-    words = lax.slice_in_dim(row, 0, kernel.layout.program_fields.words)
-    program = TokenArray.unpack(kernel.config.rules.language, words)
-    own_token = kernel.interpreter.read_token(program, parent.state)
-    family_type = choose_family_type(traversal)
-    family = family_type(traversal, parent, kernel.get_row(parent), end, own_token)
-    max_rows = count_rows_per_visit(kernel.config, traversal.is_optimized)
-    rank, program, _, descent = family.run_children(
-        Visit(first, program, jnp.int32(max_rows), descent)
-    )
-
-    stays, counters = family.has_child(rank), descent.counters
-    unmet_steps = lax.select(~stays & (rank < end), parent.min_total_steps, NO_STEPS)
-    first_instructions = (rank - first).astype(jnp.uint32) * traversal.is_optimized
-    counters = counters._replace(
-        runs=counters.runs + family.count_new(rank - first),
-        instructions=counters.instructions + first_instructions,
-        min_unmet_steps=lax.min(counters.min_unmet_steps, unmet_steps),
-        reached_length=counters.reached_length | (program.tokens[-2] >= 0),
-    )
-    stack = _write_word(top, -2, descent.stack, lax.select(stays, rank, end))
-    # The last child takes the row of a parent that is finished. A solution stays on top.
-    stays |= descent.solution_status != RUNNING
-    last = (descent.row_count - 1).astype(jnp.uint32)
-    last_row = lax.optimization_barrier(lookup(stack, last))
-    stack = write_row(lax.select(stays, last, top), stack, last_row)
-    return descent._replace(stack=stack, row_count=descent.row_count - ~stays, counters=counters)
-
-
-def _trim_row(kernel: Kernel, index: Array, loop: _Loop) -> _Loop:
-    """Drop the children that a row cannot afford, so that the host can divide the rest evenly."""
-    lane, first, end = kernel.decode_stack_row(lax.optimization_barrier(lookup(loop.stack, index)))
-    affordable = lax.max(first, kernel.count_affordable(lane, end, loop.phases_dropped))
-    is_trimmed = (affordable < end) & (kernel.interpreter.read_token(lane.program, lane.state) < 0)
-    unmet_steps = lax.select(is_trimmed, lane.min_total_steps, NO_STEPS)
-    least = lax.min(loop.counters.min_unmet_steps, unmet_steps)
-    stack = _write_word(index, -1, loop.stack, lax.select(is_trimmed, affordable, end))
-    return loop._replace(stack=stack, counters=loop.counters._replace(min_unmet_steps=least))
-
-
-def _write_word(index: Array, column: int, stack: Array, value: Array) -> Array:
-    corner = index.astype(jnp.uint32), np.uint32(column % stack.shape[1])
-    return lax.dynamic_update_slice(stack, value.astype(jnp.uint32).reshape(1, 1), corner)

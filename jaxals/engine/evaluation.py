@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxals import xla
 from jaxals.bits import lookup, split_vector
 from jaxals.engine import tuning
 from jaxals.engine.executors import guard_device_calls, jit_on, map_in_threads
 from jaxals.engine.interpreter import ILLEGAL, LOOPS, OUT_OF_STEPS, Interpreter, Run, TokenArray
 from jaxals.engine.lanes import get_lane_layout
-from jaxals.engine.native import can_compile_natively, compile_natively
 from jaxals.engine.rules import Rules, convert_to_int32, join_state, trace_rules
 from jaxals.engine.tile import LANES_PER_MASK, map_lanes, rank_lanes, run_burst
 from jaxals.errors import require_between
@@ -111,7 +111,7 @@ def run_programs(
     batch_shape, length = programs.shape[:-1], programs.shape[-1]
     count, language = math.prod(batch_shape), rules.language
     block_size = max(1, count)
-    is_sequential = sizes.evaluates_sequentially and can_compile_natively(rules)
+    is_sequential = sizes.evaluates_sequentially and not tuning.find_lockstep_reason(rules)
     if not is_sequential:
         most = sizes.fit_tile(sizes.evaluation_tile, get_lane_layout(rules).word_count // 4 + 1)
         block_size = -(-block_size // -(-block_size // most) // LANES_PER_MASK) * LANES_PER_MASK
@@ -119,7 +119,7 @@ def run_programs(
     rows = jnp.pad(programs.astype(jnp.int32).reshape(count, length), padding, constant_values=OPEN)
     step_cap = lax.min(rules.get_step_cap(task), convert_to_int32(max_steps, "max_steps"))
     if is_sequential:
-        outcomes = compile_natively(partial(_run_sequentially, rules, summarize))(
+        outcomes = xla.compile_natively(partial(_run_sequentially, rules, summarize))(
             task, step_cap, rows
         )
     else:
@@ -155,7 +155,9 @@ def _run_sequentially(
     def run_program(tokens: Array) -> Outcomes:
         program = TokenArray.create(tokens)
         run = _start_run(interpreter, tokens, program)
-        run = interpreter.run_alone(program, run, step_cap, _NO_LIMIT)
+        run = interpreter.run_alone(
+            program, run, step_cap, _NO_LIMIT, interpreter.can_step(run, step_cap)
+        )
         return _finish_run(interpreter, summarize, step_cap, run)
 
     def store_outcome(index: Array, outcomes: Outcomes) -> Outcomes:

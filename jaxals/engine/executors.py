@@ -1,10 +1,10 @@
 """Executors call a compiled schedule on one core or device, and hold its stack between calls."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import make_single_device_sharding
 
-from jaxals.engine.depth_first import count_rows_per_visit, run_depth_first
+from jaxals import xla
+from jaxals.engine.blocks import BlockShape
+from jaxals.engine.depth_first import run_depth_first
 from jaxals.engine.frontier import Rows
 from jaxals.engine.kernel import (
     FROM_ROOT,
@@ -33,6 +34,20 @@ from jaxals.errors import InputError
 
 TOO_LARGE = "the batch does not fit in memory: lower batch_size (--batch-size)"
 _WINDOW_ROWS = 2**8, 2**14  # Rows travel in windows of fixed sizes, so that nothing recompiles.
+_MIN_QUOTA, _CHEAP_LANE_COST, _FIRST_CALL_SECONDS = 16, 2**12, 0.05
+_MIN_NATIVE_RATE = 10**6
+
+
+@dataclass
+class _Speed:
+    steps_per_second: float = 0.0
+    max_spent_quota: int = 0
+
+
+@lru_cache(maxsize=256)
+def _get_speed(*_: Any) -> _Speed:
+    """Executors of one kind share what they have measured, also between jobs."""
+    return _Speed()
 
 
 class Executor(ABC):
@@ -40,30 +55,40 @@ class Executor(ABC):
 
     phase_count: int  # how many phases one call can account for
     max_rows: int  # how many it takes at a time
-    first_quota: int  # of a pass's first call, which is the same on every host
+    first_quota: int  # the most for a pass's first call
     max_quota: int
     cheap_program_count: int  # a pass of this size costs little more than an empty one
 
     def __init__(self, config: KernelConfig, device: Any) -> None:
         self.config, self.device = config, device
         self.row_width = config.layout.word_count + RANK_WORDS
-        self._last_quota, self._steps_per_second = self.first_quota, math.inf
+        self._speed = _get_speed(config, device, type(self), self.max_rows)
+
+    def choose_first_quota(self, is_deterministic: bool) -> int:
+        """The quota for a pass's first call. One instruction may take milliseconds."""
+        if self.config.rules.lane_cost <= _CHEAP_LANE_COST:
+            return self.first_quota
+        quota = _MIN_QUOTA if is_deterministic else self.choose_quota(_FIRST_CALL_SECONDS)
+        return min(quota, self.first_quota)
 
     def choose_quota(self, seconds: float) -> int:
         """The quota for a call that should take this long."""
-        timely = self._steps_per_second * max(seconds, 1e-4)
-        return int(max(16, min(timely, 8 * self._last_quota, self.max_quota)))
+        speed = self._speed
+        timely = speed.steps_per_second * max(seconds, 1e-4)
+        return int(max(_MIN_QUOTA, min(timely, 8 * speed.max_spent_quota, self.max_quota)))
 
     def run(
         self, rows: Rows | None, arguments: KernelArguments, inputs: Any
     ) -> tuple[Report, Rows]:
         """Work on `rows` and on those held, or from the root. Returns the rows that it gives up."""
-        stopwatch = Stopwatch()
+        stopwatch, speed = Stopwatch(), self._speed
         summary, report, left = self._call(rows, arguments, inputs)
-        if summary.step_quota == 0 or summary.step_quota >= 2**31:  # It is spent, or negative.
-            self._last_quota = max(self._last_quota, arguments.step_quota)
-            if rows is not None:
-                self._steps_per_second = arguments.step_quota / max(stopwatch.seconds, 1e-6)
+        spent = (arguments.step_quota - summary.step_quota) % 2**32
+        rate = spent / max(stopwatch.seconds, 1e-6)
+        # A call that ends early is mostly overhead, so it shows only a lower bound.
+        is_full = spent >= arguments.step_quota
+        speed.steps_per_second = rate if is_full else max(rate, speed.steps_per_second)
+        speed.max_spent_quota = max(speed.max_spent_quota, spent)
         return report, left
 
     @abstractmethod
@@ -92,17 +117,23 @@ class Executor(ABC):
 
 
 class DepthFirstExecutor(Executor):
-    """Its stack is a few rows, which go back to the scheduler after every call."""
+    """Its stack is small, and goes back to the scheduler after every call."""
 
-    max_rows, first_quota, max_quota, cheap_program_count = 128, 2**16, 2**28, 2**14
+    phase_count = MAX_PHASE_COUNT
+    first_quota, max_quota, cheap_program_count = 2**16, 2**28, 2**14
 
-    def __init__(self, config: KernelConfig, device: Any, is_optimized: bool) -> None:
+    def __init__(self, config: KernelConfig, device: Any) -> None:
+        shape = BlockShape.choose(config)
+        self.max_rows = 2 * shape.size
         super().__init__(config, device)
-        self.phase_count = WIDE_PHASE_COUNT if is_optimized else MAX_PHASE_COUNT
-        self._schedule = jit_on(device, run_depth_first, config, is_optimized)
-        cells = config.rules.language.cells
-        capacity = self.max_rows + (cells + 2) * count_rows_per_visit(config, is_optimized)
-        self._stack = np.zeros((capacity, self.row_width), np.uint32)
+        self._schedule = jit_on(device, run_depth_first, config, shape)
+        self._stack = np.zeros((self.max_rows + 3 * shape.size, self.row_width), np.uint32)
+
+    @property
+    def is_suspiciously_slow(self) -> bool:
+        """Whether its rate is that of a loop that XLA has not compiled natively."""
+        speed = self._speed
+        return speed.max_spent_quota >= 2**10 and speed.steps_per_second < _MIN_NATIVE_RATE
 
     def _call(
         self, rows: Rows | None, arguments: KernelArguments, inputs: Any
@@ -127,8 +158,8 @@ class LockstepExecutor(Executor):
     phase_count, first_quota = WIDE_PHASE_COUNT, 2**9
 
     def __init__(self, config: KernelConfig, device: Any, shape: TileShape) -> None:
-        super().__init__(config, device)
         self.shape, self.max_rows = shape, 4 * shape.tile
+        super().__init__(config, device)
         self.cheap_program_count = 8 * shape.tile
         self.max_quota = min(2**28, 2**33 // shape.tile)  # Counts of programs fit in 32 bits.
         self._schedule = jit_on(device, run_lockstep, config, shape, donated=(0,))
@@ -228,25 +259,18 @@ def jit_on(
     device: Any, function: Callable[..., Any], *statics: Any, donated: tuple[int, ...] = ()
 ) -> Callable[..., Any]:
     """`function` with its leading arguments bound, jitted for one device."""
-    sharding = make_single_device_sharding(device)
 
     def call(*arguments: Any) -> Any:
         with jax.numpy_dtype_promotion("standard"):  # The engine adds booleans to integers.
             return function(*statics, *arguments)
 
     call.__name__ = function.__name__
-    return jax.jit(
-        call,
-        in_shardings=sharding,
-        out_shardings=sharding,
-        donate_argnums=donated,
-        compiler_options=dict(get_tuning(device).compiler_options),
-    )
+    return xla.jit(call, device, get_tuning(device).compiler_options, donate_argnums=donated)
 
 
 def map_in_threads[T](function: Callable[[Any], T], items: list[Any]) -> list[T]:
     """XLA runs one call on one core and releases the GIL, so threads fill the other cores."""
-    is_x64 = jax.enable_x64.value
+    is_x64 = xla.is_x64_enabled()
 
     def call(item: Any) -> T:
         with jax.enable_x64(is_x64):  # The setting belongs to the caller's thread.
@@ -270,6 +294,6 @@ def guard_device_calls() -> Iterator[None]:
     except MemoryError as error:
         raise InputError(TOO_LARGE) from error
     except jax.errors.JaxRuntimeError as error:
-        if error.error_code_string == "RESOURCE_EXHAUSTED":
+        if "RESOURCE_EXHAUSTED" in str(error):
             raise InputError(TOO_LARGE) from error
         raise

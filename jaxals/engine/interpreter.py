@@ -1,6 +1,5 @@
 """Runs one program under a step limit. Every schedule is built from these functions."""
 
-from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -8,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from jaxals.bits import lookup
 from jaxals.engine.lanes import convert_to_words, get_program_fields
@@ -20,8 +18,9 @@ from jaxals.machine import FAILED, MAX_STEPS, RUNNING, State, Status, Task
 LOOPS, OUT_OF_STEPS = np.int32(Status.LOOPS), np.int32(Status.OUT_OF_STEPS)
 INCOMPLETE, ILLEGAL = np.int32(Status.INCOMPLETE), np.int32(Status.ILLEGAL)
 ZERO, ONE = np.int32(0), np.int32(1)
-_FIRST_ROUND = 3  # instructions
-_MAX_COMPARED_SIZE, _FILTER_LEAVES = 128, 2
+_CHECKSUM_WORDS = 4
+_FIRST_ROUND = 8  # instructions
+_MAX_COMPARED_SIZE, _MAX_TWICE_MARKED_SIZE = 128, 16
 # XLA compiles no loop natively that copies 2 MB, so such a state gets no proof of a loop.
 _MIN_UNMARKED_SIZE = 2**18
 
@@ -35,22 +34,44 @@ class Run(NamedTuple):
     instructions: Array
 
 
+class _Round(NamedTuple):
+    marks: list[tuple[State, Array]]  # states with their checksums, the latest first
+    end: Array  # as a count of instructions
+
+
 class TokenArray(NamedTuple):
     """A program in the form that a single run reads fastest."""
 
     tokens: Array  # one per cell, and then -1, which is what any cell outside the program reads
+    column: Array | None = None  # which program it is, if `tokens` is [cell, program]
 
     @classmethod
     def create(cls, tokens: Array) -> "TokenArray":
         return cls(lax.pad(tokens, -ONE, [(0, 1, 0)]))
 
     @classmethod
-    def unpack(cls, language: Language, words: Array) -> "TokenArray":
-        fields = get_program_fields(language)
-        shifts = np.arange(fields.per_word, dtype=np.uint32) * np.uint32(fields.bits)
-        values = lax.pad(words, np.uint32(0), [(0, 1, 0)])[:, None] >> shifts[None]
-        values = values.ravel()[: language.cells + 1] & np.uint32(2**fields.bits - 1)
-        return cls(values.astype(jnp.int32) - 1)
+    def unpack(cls, language: Language, words: Any) -> "TokenArray":
+        """From packed words [word] or [word, program]."""
+        fields, words = get_program_fields(language), jnp.asarray(words)
+        shape = fields.words, fields.per_word, *words.shape[1:]
+        shifts = lax.broadcasted_iota(np.uint32, shape, 1) * np.uint32(fields.bits)
+        values = (words[:, None] >> shifts & np.uint32(2**fields.bits - 1)).astype(jnp.int32) - 1
+        padding = [(0, 1 + language.cells - shape[0] * shape[1], 0), (0, 0, 0)][: words.ndim]
+        # The fields past the last cell are 0, as those of open cells are.
+        return cls(lax.pad(values.reshape(-1, *shape[2:]), -ONE, padding))
+
+    def _locate(self, cell: Array) -> list[Array]:
+        return [cell.astype(jnp.uint32), self.column][: self.tokens.ndim]
+
+    def read(self, cell: Array) -> Array:
+        sizes = (1,) * self.tokens.ndim
+        return lax.dynamic_slice(self.tokens, self._locate(cell), sizes).reshape(())
+
+    def fill(self, cell: Array, token: Array) -> "TokenArray":
+        update = token.reshape((1,) * self.tokens.ndim)
+        return self._replace(
+            tokens=lax.dynamic_update_slice(self.tokens, update, self._locate(cell))
+        )
 
 
 def select_tree(condition: Array, if_true: Any, if_false: Any) -> Any:
@@ -65,9 +86,9 @@ def have_equal_bits(first: State, second: State) -> Array:
     return reduce(lax.bitwise_or, words) == 0
 
 
-def _add_steps(steps: Array, more: Array) -> Array:
-    total = steps.astype(jnp.uint32) + more.astype(jnp.uint32)
-    return lax.min(total, np.uint32(MAX_STEPS + 1)).astype(jnp.int32)
+def _saturate(steps: Array) -> Array:
+    """For a count of steps that is below 2^32 as an unsigned number."""
+    return lax.min(steps.astype(jnp.uint32), np.uint32(MAX_STEPS + 1)).astype(jnp.int32)
 
 
 class Interpreter(NamedTuple):
@@ -89,7 +110,7 @@ class Interpreter(NamedTuple):
         """From packed words, or from a `TokenArray`."""
         cell = self.rules.get_cell(state)
         if isinstance(program, TokenArray):
-            return lax.dynamic_index_in_dim(program.tokens, cell.astype(jnp.uint32), keepdims=False)
+            return program.read(cell)
         field = get_program_fields(self.rules.language).get(program, cell)
         return lax.select(self.is_inside(cell), field - 1, -ONE)
 
@@ -97,12 +118,12 @@ class Interpreter(NamedTuple):
         graded = self.rules.get_reward(state, self.task)
         return solved.astype(jnp.float32) if graded is None else graded
 
-    def predict_total_steps(self, state: State, steps: Array) -> Array:
-        """The fewest steps in which an unfinished run could end."""
-        if not self.uses_bound:
-            return steps + 1
-        total = _add_steps(steps, lax.max(self.rules.get_steps_needed(state, self.task), ONE))
-        return total if self.horizon is None else lax.max(lax.min(total, self.horizon), steps + 1)
+    def predict_total_steps(self, state: State, steps: Array, is_running: Any = True) -> Array:
+        """The fewest steps in which a run could end."""
+        needed = self.rules.get_steps_needed(state, self.task) if self.uses_bound else ONE
+        if self.horizon is not None:
+            needed = lax.min(needed, self.horizon - steps)
+        return _saturate(steps + lax.select(is_running, lax.max(needed, ONE), ZERO))
 
     def start(self, program: Any) -> Run:
         state, zero = self.rules.reset(self.task), jnp.int32(0)
@@ -120,8 +141,8 @@ class Interpreter(NamedTuple):
             status, cost = select_tree(
                 lookup(menus.ravel(), entry), (status, cost), (ILLEGAL, ZERO)
             )
-        steps = run.steps + cost if self.rules.has_unit_cost else _add_steps(run.steps, cost)
-        predicted = lax.select(status == RUNNING, self.predict_total_steps(state, steps), steps)
+        steps = run.steps + _saturate(cost)  # It stays below 2^31, as a longer run has ended.
+        predicted = self.predict_total_steps(state, steps, status == RUNNING)
         # With a unit cost, a run stops before the instruction that it could not pay for.
         if self.needs_final_state and (is_checked or not self.rules.has_unit_cost):
             state = select_tree((steps <= limit) & (status != ILLEGAL), state, run.state)
@@ -147,51 +168,66 @@ class Interpreter(NamedTuple):
         status = lax.select((run.status == RUNNING) & (run.token < 0), waiting, run.status)
         return lax.select(run.min_total_steps > limit, OUT_OF_STEPS, status)
 
-    def run_alone(self, program: Any, run: Run, limit: Array, max_instructions: ArrayLike) -> Run:
-        """Step one run until it stops, or its count of instructions reaches the maximum.
+    def run_alone(
+        self, program: Any, run: Run, limit: Array, max_instructions: Any, starts: Any = np.True_
+    ) -> Run:
+        """If `starts`, step one run until it stops or has executed `max_instructions`.
 
-        Its state is compared with that at the start of the round, and each round is as long as all
-        before it (Brent's method).
+        A run that is back in the state with which one of its last rounds began never ends. Rounds
+        grow geometrically (Brent's method). The inner loop compares only checksums of states.
         """
-
-        step = partial(self.step, program, limit=limit)
-        # A large state is compared only as often as keeps the comparisons cheaper than the steps.
         size = sum(leaf.size for leaf in jax.tree.leaves(run.state))
-        stride = size if size > _MAX_COMPARED_SIZE else 1
+        mark_count = 0 if size >= _MIN_UNMARKED_SIZE else 1 + (size <= _MAX_TWICE_MARKED_SIZE)
+        has_checksums = size <= _MAX_COMPARED_SIZE
 
-        def run_until(end: ArrayLike, advance: Callable[[Run], Run], run: Run) -> Run:
-            def can_continue(run: Run) -> Array:
-                return self.can_step(run, limit) & (run.instructions < end)
+        def start_round(run: Run, earlier: _Round | None = None) -> _Round:
+            marks = [(run.state, self._compute_checksum(run.state) if has_checksums else ZERO)]
+            marks += earlier.marks if earlier else marks
+            length = lax.clamp(np.int32(_FIRST_ROUND), 2 * run.instructions, np.int32(2**29))
+            return _Round(marks[:mark_count], lax.min(run.instructions + length, max_instructions))
 
-            return lax.while_loop(can_continue, advance, run)
+        def run_segment(carry: tuple[Run, _Round, Array]) -> tuple[Run, _Round, Array]:
+            run, current, _ = carry
+            # A large state is compared only as often as keeps that cheaper than the steps.
+            end = current.end if has_checksums else lax.min(current.end, run.instructions + size)
 
-        if size >= _MIN_UNMARKED_SIZE:
-            return run_until(max_instructions, step, run)
+            def advance(pair: tuple[Run, Array]) -> tuple[Run, Array]:
+                run = self.step(program, pair[0], limit)
+                # `can_step` and the end of the segment, as signs, which takes fewer instructions
+                signs = -run.status | limit - run.min_total_steps | run.token
+                goes_on = signs | end - 1 - run.instructions >= 0
+                for _, checksum in current.marks[: mark_count * has_checksums]:
+                    goes_on &= self._compute_checksum(run.state) != checksum
+                return run, goes_on
 
-        def run_stride(run: Run) -> Run:
-            return step(run) if stride == 1 else run_until(run.instructions + stride, step, run)
+            def check_marks(current: _Round) -> tuple[Array, _Round, Array]:
+                status = reduce(self.mark_loop, (state for state, _ in current.marks), run).status
+                is_over = run.instructions >= current.end
+                later = select_tree(is_over, start_round(run, current), current)
+                return status, later, (status == RUNNING) & (run.instructions < later.end)
 
-        def check_for_loop(run: Run, marked_state: State) -> Run:
-            if size <= 2 * _FILTER_LEAVES:
-                return self.mark_loop(run, marked_state)
-            # The first few scalars nearly always differ already.
-            pairs = zip(jax.tree.leaves(run.state), jax.tree.leaves(marked_state), strict=True)
-            scalars = [pair for pair in pairs if not pair[0].ndim][:_FILTER_LEAVES] or [
-                (ZERO, ZERO)
-            ]
-            status = lax.cond(
-                have_equal_bits(*zip(*scalars, strict=True)),
-                lambda: self.mark_loop(run, marked_state).status,
-                lambda: run.status,
+            run, _ = lax.while_loop(lambda pair: pair[1], advance, (run, np.True_))
+            status, current, goes_on = lax.cond(
+                self.can_step(run, limit),
+                check_marks,
+                lambda current: (run.status, current, np.False_),
+                current,
             )
-            return run._replace(status=status)
+            return run._replace(status=status), current, goes_on
 
-        def run_round(start: Run) -> Run:
-            length = lax.clamp(np.int32(_FIRST_ROUND), start.instructions, np.int32(2**29))
-            end = lax.min(start.instructions + length, max_instructions)
-            return run_until(end, lambda run: check_for_loop(run_stride(run), start.state), start)
+        return lax.while_loop(lambda carry: carry[2], run_segment, (run, start_round(run), starts))[
+            0
+        ]
 
-        return run_until(max_instructions, run_round, run)
+    def _compute_checksum(self, state: State) -> Array:
+        """Of the cell and the first scalars, which nearly always differ; or else of all arrays."""
+        words = [convert_to_words(leaf) for leaf in jax.tree.leaves(state)]
+        scalars = [word for word in words if not word.ndim]
+        if len(scalars) > _CHECKSUM_WORDS:
+            cell = self.rules.get_cell(state).astype(np.uint32)
+            scalars = [*scalars[: _CHECKSUM_WORDS - 1], cell << 24]
+        terms = scalars or [word.sum(dtype=np.uint32) for word in words]
+        return reduce(lax.add, terms, np.uint32(0)).astype(np.int32)
 
     def is_inside(self, cell: Array) -> Array:
         return cell.astype(jnp.uint32) < self.rules.language.cells

@@ -107,6 +107,16 @@ class Cost(NamedTuple):
     steps: Array
     needed_limit: Array
 
+    @classmethod
+    def of(cls, steps: Array, min_total_steps: Array, status: Array) -> "Cost":
+        """A run that loops is charged its whole limit, whenever the loop is proved."""
+        return cls(steps, lax.select(status == LOOPS, NO_STEPS, min_total_steps))
+
+    def get_charge(self, limit: Array, parent_steps: Array) -> Array:
+        """The steps that a phase would spend on the child, if it tried it with this limit."""
+        steps = lax.select(self.needed_limit <= limit, self.steps, limit)
+        return (steps - parent_steps).astype(jnp.uint32)
+
 
 class Ending(NamedTuple):
     """A child, as its run left it."""
@@ -117,9 +127,7 @@ class Ending(NamedTuple):
 
     @property
     def cost(self) -> Cost:
-        """A run that loops is charged its whole limit, whenever the loop is proved."""
-        lane = self.lane
-        return Cost(lane.steps, lax.select(self.status == LOOPS, NO_STEPS, lane.min_total_steps))
+        return Cost.of(self.lane.steps, self.lane.min_total_steps, self.status)
 
 
 class Kernel:
@@ -163,6 +171,15 @@ class Kernel:
         phase = self.arguments.phase - phases_dropped
         return self.policy.can_afford(row, rank, parent.tag, parent.min_total_steps, phase)
 
+    def may_afford(self, cost: Array, tag: Array, steps: Array, phases_dropped: Array) -> Array:
+        """In a search: whether a token of this cost may leave a lane a budget of `steps`."""
+        policy: Any = self.policy
+        return cost <= policy.get_spare_bits(tag, steps, self.arguments.phase - phases_dropped)
+
+    def has_short_budget(self, counters: Counters) -> Array:
+        """Once one budget is known to have ended a run, the others make no difference."""
+        return counters.min_unmet_steps <= self.step_cap
+
     def count_affordable(self, lane: Lane, child_count: Array, phases_dropped: Array) -> Array:
         """How many of its first `child_count` children a lane at an open cell can afford."""
         can_afford = partial(
@@ -205,16 +222,6 @@ class Kernel:
     def finish_run(self, program: Any, context: Any, tag: Array, run: Run, limit: Array) -> Ending:
         lane = Lane(program, run.state, context, tag, run.steps, run.min_total_steps)
         return Ending(lane, self.interpreter.get_status(run, limit), limit)
-
-    def get_chargeable_limit(self, parent: Lane, limit: Array) -> tuple[Array, Array]:
-        """Whether a phase that gives a child `limit` would try it, and the limit to charge by."""
-        is_tried = parent.min_total_steps <= limit
-        return is_tried, lax.select(is_tried, limit, parent.steps)
-
-    def charge_steps(self, parent: Lane, cost: Cost, chargeable_limit: Array) -> Array:
-        """The steps that a phase, run by itself, would spend on the child."""
-        steps = lax.select(cost.needed_limit <= chargeable_limit, cost.steps, chargeable_limit)
-        return (steps - parent.steps).astype(jnp.uint32)
 
     def get_unmet_steps(self, parent: Lane, ending: Ending, has_unaffordable_child: Array) -> Array:
         """The fewest steps with which a child that its limit cut short could go on."""

@@ -292,8 +292,8 @@ def _count_slot(
     wide_sums, sums = [instructions], [slot.is_forking]
     for phases_back in range(WIDE_PHASE_COUNT * kernel.config.counts_phases):
         limit = lax.select(slot.runs_child, kernel.get_limit(ending.lane.tag, phases_back), -ONE)
-        is_tried, limit = kernel.get_chargeable_limit(slot.parent, limit)
-        wide_sums.append(kernel.charge_steps(slot.parent, ending.cost, limit))
+        is_tried = slot.parent.min_total_steps <= limit
+        wide_sums.append(ending.cost.get_charge(limit, slot.parent.steps) * is_tried)
         sums.append(is_tried & slot.is_forking)
     spare_phases = kernel.count_spare_phases(ending, WIDE_PHASE_COUNT)
     unmet_steps = lax.select(

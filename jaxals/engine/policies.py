@@ -44,18 +44,21 @@ class Policy(Protocol):
         """The steps that a lane may take, `phases_back` phases before `phase`."""
 
 
-def compute_budget(log_budget: Array, halvings: ArrayLike = 0) -> Array:
-    """floor(2^log_budget / 2^halvings), for a fixed-point logarithm.
+def split_budget(code_length: Array, phase: Array) -> tuple[Array, Array]:
+    """2^(phase - code_length) as a mantissa and a right shift, for a fixed-point code length.
 
     It is all integers, so every device agrees. Rounding errs upward, by a few parts in a million,
-    so that no program is ever short of time. Values past 2^30 only stay past 2^30.
+    so that no program is ever short of time.
     """
-    log_budget = log_budget + 2
+    log_budget = (phase << FRACTION_BITS) - code_length + 2
     coarse = lookup(_MANTISSAS, log_budget >> 10 & 1023)
     fine = (log_budget & 1023) * 45426 >> 11  # 45426 = 2^16 ln 2, the slope of the exponential
-    mantissa = coarse + ((coarse >> 15) * fine >> 10)
-    shift = 30 - (log_budget >> FRACTION_BITS) + halvings
-    return mantissa >> lax.max(shift, np.int32(0))
+    return coarse + ((coarse >> 15) * fine >> 10), 30 - (log_budget >> FRACTION_BITS)
+
+
+def scale_budget(budget: tuple[Array, Array], halvings: ArrayLike) -> Array:
+    """floor(budget / 2^halvings). Values past 2^30 only stay past 2^30."""
+    return budget[0] >> lax.max(budget[1] + halvings, np.int32(0))
 
 
 class LevinPolicy(NamedTuple):
@@ -69,18 +72,23 @@ class LevinPolicy(NamedTuple):
     def can_afford(
         self, row: Row, rank: Array, tag: Array, min_total_steps: Array, phase: Array
     ) -> Array:
+        return self.table.get_entry(row, rank)[1] <= self.get_spare_bits(
+            tag, min_total_steps, phase
+        )
+
+    def get_spare_bits(self, tag: Array, min_total_steps: Array, phase: Array) -> Array:
+        """At least the highest cost of a token that leaves a budget of `min_total_steps`."""
         # A float's bits are a piecewise linear log2 that is never too high.
         float_bits = lax.bitcast_convert_type(min_total_steps.astype(jnp.float32), jnp.int32)
         log_steps = (float_bits >> (23 - FRACTION_BITS)) - (127 << FRACTION_BITS)
-        spare_bits = (phase << FRACTION_BITS) - tag - log_steps + 8
-        return self.table.get_entry(row, rank)[1] <= spare_bits
+        return (phase << FRACTION_BITS) - tag - log_steps + 8
 
     def get_child(self, row: Row, rank: Array, tag: Array) -> tuple[Array, Array]:
         token, cost = self.table.get_entry(row, rank)
         return token, tag + cost
 
     def get_budget(self, tag: Array, phase: Array, phases_back: ArrayLike = 0) -> Array:
-        return compute_budget((phase << FRACTION_BITS) - tag, phases_back)
+        return scale_budget(split_budget(tag, phase), phases_back)
 
 
 class CensusPolicy(NamedTuple):

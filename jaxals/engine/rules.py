@@ -1,6 +1,5 @@
 """A machine's methods, traced for one shape of task. Compiled code is keyed on these traces."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend import core
 from jax.typing import ArrayLike
 
+from jaxals import xla
 from jaxals.bits import split_vector
 from jaxals.errors import InputError, MachineError
 from jaxals.language import Language
@@ -104,13 +103,10 @@ class _TracedFunction:
     """A function that has been traced once, and replays that trace when it is called."""
 
     def __init__(self, function: Callable[..., Any], *argument_types: Any) -> None:
-        jaxpr, self.result_type = jax.make_jaxpr(function, return_shape=True)(*argument_types)
-        # A trace shares memory with the machine's NumPy tables, which their owner may overwrite.
-        constants = [each if isinstance(each, Array) else np.array(each) for each in jaxpr.consts]
-        self.jaxpr = jaxpr.with_consts(constants)
+        self.jaxpr, self.result_type = xla.trace(function, *argument_types)
 
     def __call__(self, *arguments: Any) -> Any:
-        results = core.jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(arguments))
+        results = xla.evaluate_jaxpr(self.jaxpr, *jax.tree.leaves(arguments))
         # A constant boolean result is a Python bool, which has no dtype.
         results = [jnp.asarray(each) if isinstance(each, bool) else each for each in results]
         return jax.tree.unflatten(jax.tree.structure(self.result_type), results)
@@ -151,20 +147,30 @@ class Rules:
     get_steps_needed: _TracedFunction = field(compare=False)  # (state, task)
     get_reward: _TracedFunction = field(compare=False)  # (state, task); None if it is not graded
     step: _TracedFunction = field(compare=False)  # (state, token, task)
-    equations: tuple[core.JaxprEqn, ...] = field(compare=False)
+    equations: tuple[xla.Equation, ...] = field(compare=False)
     callbacks: tuple[Any, ...]  # Host code is not in a trace, so it is compared by identity.
     screen_tokens: Any = field(compare=False)  # see `blocks`; None if the machine has none
 
     @cached_property
     def has_unit_cost(self) -> bool:
         """Whether every instruction costs exactly one step, whatever the state."""
-        cost = self.step.jaxpr.jaxpr.outvars[-1]
-        return isinstance(cost, core.Literal) and cost.val == 1
+        return bool(xla.get_constant_result(self.step.jaxpr, -1) == 1)
 
     @cached_property
     def uses_floats(self) -> bool:
-        types: list[Any] = [each.aval for equation in self.equations for each in equation.outvars]
-        return any(jax.dtypes.issubdtype(each.dtype, np.inexact) for each in types)
+        types = xla.list_result_types(self.equations)
+        return any(jax.dtypes.issubdtype(aval.dtype, np.inexact) for aval in types)
+
+    @cached_property
+    def runtime_operation(self) -> str | None:
+        """The name of an operation that XLA compiles into no native loop."""
+        return xla.find_runtime_operation(self.equations)
+
+    @cached_property
+    def lane_cost(self) -> float:
+        """The elements that one step computes for each lane under `vmap`."""
+        functions = self.step, self.get_cell, self.get_steps_needed
+        return xla.estimate_lane_cost([function.jaxpr for function in functions])
 
 
 def trace_rules(machine: Machine, task: Task) -> Rules:
@@ -182,7 +188,7 @@ class RulesCache:
 
     def get(self, task: Task) -> Rules:
         leaves, structure = jax.tree.flatten(task)
-        key = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), jax.enable_x64.value
+        key = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), xla.is_x64_enabled()
         try:
             self.machine.validate_task(task)
             if key not in self._known:
@@ -263,63 +269,28 @@ def _trace(machine: Machine, structure: Any, types: Any) -> Rules:
             _TracedFunction(get_reward, state, task),
             _TracedFunction(step, state, token, task),
         ]
-    equations, tree_roles = list[core.JaxprEqn](), TreeRoles.create(machine)
-    digest = digest_jaxprs([[function.jaxpr for function in functions], tree_roles], equations)
+    jaxprs, tree_roles = [function.jaxpr for function in functions], TreeRoles.create(machine)
+    equations, digest = tuple(xla.list_equations(jaxprs)), digest_jaxprs([jaxprs, tree_roles])
     identity = machine.language, digest, jax.tree.structure(state), tree_roles
-    callbacks = tuple(each.params["callback"] for each in equations if "callback" in each.params)
-    others = tuple(equations), callbacks, getattr(machine, "screen_tokens", None)
+    others = equations, xla.list_callbacks(equations), getattr(machine, "screen_tokens", None)
     return Rules(*identity, state_type, *functions, *others)  # type: ignore[call-arg,arg-type]
 
 
-def digest_jaxprs(jaxprs: Any, equations: list[core.JaxprEqn] | None = None) -> str:
-    """A hash of what a jaxpr or a list of them computes. `equations` receives all of theirs."""
-    digest = hashlib.sha256()
-    for part in _serialize(jaxprs, [] if equations is None else equations):
-        digest.update(part if isinstance(part, bytes) else part.encode() + b"\0")
-    return digest.hexdigest()
+def digest_jaxprs(jaxprs: Any) -> str:
+    """A hash of what a jaxpr or a list of them computes."""
+    return xla.digest_jaxprs(jaxprs, _serialize)
 
 
-def _serialize(value: Any, equations: list[core.JaxprEqn]) -> Iterator[str | bytes]:
-    """Everything that decides what a jaxpr computes. Its printed form leaves out constants."""
-    if isinstance(value, tuple | list):
-        yield f"{len(value)} items"
-        for item in value:
-            yield from _serialize(item, equations)
-    elif isinstance(value, core.ClosedJaxpr | core.Jaxpr):
-        yield from _serialize(list(getattr(value, "consts", ())), equations)
-        yield from _serialize_jaxpr(getattr(value, "jaxpr", value), equations)
-    elif isinstance(value, jax.core.Tracer):
+def _serialize(value: Any) -> Iterator[str | bytes]:
+    """A constant or a parameter of a jaxpr."""
+    if isinstance(value, jax.core.Tracer):
         raise MachineError("the machine holds a traced value: pass it in the task instead")
-    elif isinstance(value, jax.Array) or (
+    if isinstance(value, jax.Array) or (
         hasattr(value, "__array__") and not isinstance(value, type)
     ):
         array = convert_to_numpy(value)
         yield from (f"{array.dtype}{array.shape}", array.tobytes())
-    elif hasattr(value, "callback_func"):
-        yield digest_user_code(value.callback_func)
+    elif function := xla.get_callback_function(value):
+        yield digest_user_code(function)
     else:
         yield re.sub(" at 0x[0-9a-fA-F]+", "", repr(value))  # Addresses differ between processes.
-
-
-def _serialize_jaxpr(jaxpr: Any, equations: list[core.JaxprEqn]) -> Iterator[str | bytes]:
-    indices: dict[Any, int] = {}
-
-    def serialize_variables(variables: list[Any]) -> Iterator[str | bytes]:
-        for variable in variables:
-            if isinstance(variable, core.Literal):
-                yield from _serialize(variable.val, equations)
-            else:
-                yield str(indices.setdefault(variable, len(indices)))
-            yield variable.aval.str_short()
-
-    yield from serialize_variables([*jaxpr.constvars, *jaxpr.invars])
-    for equation in jaxpr.eqns:
-        equations.append(equation)
-        yield equation.primitive.name
-        # Derivative rules are new objects in every trace, and no run uses them.
-        is_custom_derivative = equation.primitive.name.startswith(("custom_jvp", "custom_vjp"))
-        for name, parameter in sorted(equation.params.items()):
-            if not is_custom_derivative or name == "call_jaxpr":
-                yield from _serialize([name, parameter], equations)
-        yield from serialize_variables([*equation.invars, *equation.outvars])
-    yield from serialize_variables(list(jaxpr.outvars))

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxals import xla
 from jaxals.engine import frontier, tuning
 from jaxals.engine.executors import (
     TOO_LARGE,
@@ -25,7 +26,7 @@ from jaxals.errors import InputError, require_between
 from jaxals.machine import MAX_STEPS, Task
 
 _MAX_STACK_WORDS = 2**30  # 4 GB, and within reach of a 32-bit index
-_MIN_CALL_SECONDS, _CALL_OVERHEAD_SECONDS = 1e-3, 2e-4
+_MIN_NARROW_SECONDS = 1e-3
 _WARM_UP_SECONDS = 0.008  # Jobs that end within this time are not worth compiling more for.
 _warm_up_seconds = dict[Any, float]()
 
@@ -33,8 +34,8 @@ _warm_up_seconds = dict[Any, float]()
 class Scheduler:
     """One pass over the tree of programs after another, for one machine and task.
 
-    Every pass starts on one narrow executor, which compiles quickly and has a low latency. When
-    there is work enough it moves to wide executors on all cores or devices.
+    Every pass starts on one narrow executor, which has a low latency. When there is work enough it
+    moves to wide executors on all cores or devices.
     """
 
     def __init__(
@@ -61,7 +62,8 @@ class Scheduler:
         self.wide: list[Executor] = []
         self._tasks: dict[Any, Task] = {}
         self._policies: dict[Any, tuple[Policy, Policy]] = {}
-        self._expects_large_pass = self._is_in_tail = self._has_run = False
+        self._expected_seconds = 0.0
+        self._is_in_tail = self._has_run = False
         self._key, self._seconds = (config.rules.digest, *config[1:], batch_size), 0.0
         self.restart()
 
@@ -87,6 +89,16 @@ class Scheduler:
         """How many phases the pass can account for."""
         return self.narrow.phase_count if self.is_at_root else WIDE_PHASE_COUNT
 
+    def describe_schedule(self) -> tuple[str, str | None]:
+        """The schedule of a large pass, and the reason if it is not the fastest of the device."""
+        if self._is_depth_first_only():
+            operation = self.config.rules.runtime_operation
+            return "depth-first", operation and f"the machine's {operation} runs on the host"
+        if self._devices[0].platform != "cpu":
+            return "lockstep", None
+        reason = "batch_size is set" if self._batch_size else None
+        return "lockstep", reason or tuning.find_lockstep_reason(self.config.rules)
+
     def copy_frontier(self) -> Rows | None:
         """All the work that is left, or None if the pass has not begun."""
         held = (executor.copy_rows() for executor in (*self.wide, self.narrow))
@@ -111,7 +123,7 @@ class Scheduler:
                 self.add_rows(executor.release_all())
         self.wide, self._policies = [], {}
         self._tasks = {key: task for key, task in self._tasks.items() if key.platform == "cpu"}
-        self._expects_large_pass, self._seconds = False, 0.0
+        self._expected_seconds = self._seconds = 0.0
         if isinstance(self.narrow, LockstepExecutor):
             self.narrow = self._create_narrow_executor()
 
@@ -125,7 +137,7 @@ class Scheduler:
         )
         fitting = [stride for stride, count in choices if program_count * growth**stride <= count]
         stride = max([WIDE_PHASE_COUNT // 2, *fitting])
-        self._expects_large_pass = program_count * growth**stride > 2 * narrow_count
+        self._expected_seconds = max(self._seconds, _MIN_NARROW_SECONDS) * growth**stride
         return stride
 
     def decode_solutions(self, report: Report) -> SolutionBatch:
@@ -143,6 +155,7 @@ class Scheduler:
         with guard_device_calls():
             if self.is_at_root:
                 return self._run_root(policy, arguments)
+            self._verify_native_loops()
             is_wide = self._should_go_wide()
             if is_wide and not self.wide:
                 self.wide = self._create_wide_executors()
@@ -152,26 +165,28 @@ class Scheduler:
             if is_wide:
                 arguments = arguments._replace(min_pending=self._tuning.tail_size)
             inputs = [self._get_inputs(executor.device, policy) for executor in executors]
-            # At this length, the calls' overhead costs as much as the wait for the last one.
-            call_seconds = (_CALL_OVERHEAD_SECONDS * len(executors) * self._seconds) ** 0.5
             stopwatch, seconds = Stopwatch(), self._tuning.slice_seconds
             if not is_wide:
-                seconds = call_seconds = min(seconds, max(_MIN_CALL_SECONDS, self._seconds / 4))
-            elif len(executors) == 1:
-                call_seconds = seconds
-            work = WorkSlice(
-                self._pool, len(executors), arguments, seconds, max(_MIN_CALL_SECONDS, call_seconds)
-            )
+                seconds = min(seconds, max(_MIN_NARROW_SECONDS, self._seconds / 4))
+            job_seconds = max(self._seconds, self._expected_seconds)
+            work = WorkSlice(self._pool, len(executors), arguments, seconds, job_seconds)
             map_in_threads(lambda pair: work.run(*pair), list(zip(executors, inputs, strict=True)))
         self._pool, self._is_in_tail = work.pool, is_wide and work.has_run_dry
         self._seconds += stopwatch.seconds
         _warm_up_seconds[self._key] = _warm_up_seconds.get(self._key, 0) + stopwatch.seconds
         return work.report
 
+    def _verify_native_loops(self) -> None:
+        """Move to lockstep if XLA turns out to ignore the request for native loops."""
+        narrow = self.narrow
+        if isinstance(narrow, DepthFirstExecutor) and narrow.is_suspiciously_slow:
+            xla.verify_native_loops(narrow.device)
+            if tuning.find_lockstep_reason(self.config.rules):
+                self.narrow, self.wide = self._create_narrow_executor(), []
+
     def _run_root(self, policy: Policy, arguments: KernelArguments) -> Report:
         narrow = self.narrow
-        # Passes only grow, so after a large one the next need not linger on the narrow executor.
-        quota = narrow.first_quota // (64 if self._expects_large_pass else 1)
+        quota = narrow.choose_first_quota(is_deterministic=jax.process_count() > 1)
         task = self.task
         # For one call, `jit` copies NumPy arrays faster than `device_put` does.
         if self._has_run or any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(task)):
@@ -209,10 +224,10 @@ class Scheduler:
         return sum(executor.pending for executor in (self.narrow, *self.wide))
 
     def _should_go_wide(self) -> bool:
-        if _warm_up_seconds.get(self._key, 0) < _WARM_UP_SECONDS:
-            return False
         if self._is_depth_first_only():
             return True
+        if _warm_up_seconds.get(self._key, 0) < _WARM_UP_SECONDS:
+            return False
         pending = self._count_held() + int(frontier.count_children(self._pool).sum())
         is_in_tail = self._is_in_tail or isinstance(self.narrow, LockstepExecutor)
         return not is_in_tail or pending > self._tuning.tail_size * len(self.wide or [None])
@@ -223,7 +238,7 @@ class Scheduler:
     def _create_narrow_executor(self) -> Executor:
         device = self._devices[0]
         if self._batch_size is None and (host := tuning.get_host_for(self.config.rules, device)):
-            return DepthFirstExecutor(self.config, host, is_optimized=False)
+            return DepthFirstExecutor(self.config, host)
         shape = self._tuning.get_tile_shape(min(self._tuning.narrow_tile, self._get_wide_tile()))
         return LockstepExecutor(self.config, device, shape)
 
@@ -235,8 +250,7 @@ class Scheduler:
         devices = self._devices
         if self._is_depth_first_only():
             return [
-                DepthFirstExecutor(self.config, devices[0], is_optimized=True)
-                for _ in range(tuning.count_cores())
+                DepthFirstExecutor(self.config, devices[0]) for _ in range(tuning.count_cores())
             ]
         if len(devices) == 1 and devices[0].platform == "cpu":
             devices = devices * tuning.count_cores()

@@ -5,7 +5,8 @@ import time
 from functools import cache
 
 import jax
-import jax.monitoring
+
+from jaxals import xla
 
 
 class _CompileClock:
@@ -15,11 +16,9 @@ class _CompileClock:
         self.seconds = 0.0
         self._spans: list[tuple[float, float]] = []
         self._lock = threading.Lock()
-        jax.monitoring.register_event_time_span_listener(self._add_span)
+        xla.watch_compilation(self._add_span)
 
-    def _add_span(self, event: str, start_time: float, end_time: float, **_: str | int) -> None:
-        if not event.startswith("/jax/core/compile/"):
-            return
+    def _add_span(self, start_time: float, end_time: float) -> None:
         with self._lock:
             # Spans arrive as they end, so only the latest ones can overlap with this one.
             while self._spans and self._spans[-1][1] > start_time:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxals import xla
 from jaxals.engine.lockstep import TileShape
-from jaxals.engine.native import COMPILER_OPTIONS, can_compile_natively
 from jaxals.engine.rules import Rules
 from jaxals.engine.tile import LANES_PER_MASK, BurstShape
 
@@ -27,7 +27,7 @@ class Tuning(NamedTuple):
     evaluation_tile: int
     evaluation_burst: BurstShape
     slice_seconds: float  # how long the workers run between two visits to the driver
-    compiler_options: tuple[tuple[str, Any], ...]
+    compiler_options: xla.Options
 
     def get_tile_shape(self, lane_count: int) -> TileShape:
         tile = -(-lane_count // LANES_PER_MASK) * LANES_PER_MASK
@@ -53,10 +53,9 @@ CPU = Tuning(
     evaluation_tile=2048,
     evaluation_burst=BurstShape(round_steps=4, unroll=1, refill_cost=8),
     slice_seconds=0.05,
-    compiler_options=(("xla_cpu_prefer_vector_width", 512), *COMPILER_OPTIONS),
+    compiler_options=xla.CPU_OPTIONS,
 )
-# A GPU pays a launch for every kernel, so its tiles are large and its steps unrolled. With loops
-# in CUDA graphs, the host reads no predicate between two tiles.
+# A GPU pays a launch for every kernel, so its tiles are large and its steps unrolled.
 GPU = Tuning(
     allows_depth_first=True,
     narrow_tile=2**14,
@@ -71,31 +70,36 @@ GPU = Tuning(
     evaluation_tile=2**22,
     evaluation_burst=BurstShape(round_steps=16, unroll=16, refill_cost=64),
     slice_seconds=0.1,
-    compiler_options=(
-        ("xla_gpu_enable_command_buffer", "FUSION,CUSTOM_CALL,CONDITIONAL,WHILE"),
-        ("xla_gpu_graph_min_graph_size", 1),
-    ),
+    compiler_options=xla.CUDA_OPTIONS,
 )
 
 
 def get_tuning(device: Any) -> Tuning:
     if device.platform == "cpu":
         return CPU
-    is_nvidia = "nvidia" in device.device_kind.lower()
-    return GPU if is_nvidia else GPU._replace(compiler_options=())
+    return GPU if xla.is_cuda(device) else GPU._replace(compiler_options=())
 
 
 def get_devices() -> list[Any]:
     """This host's devices, or the one that the caller has made the default."""
-    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    default = xla.get_default_device()
     if default is None or isinstance(default, str):
         return jax.local_devices(backend=default)
     return [default]
 
 
+def find_lockstep_reason(rules: Rules) -> str | None:
+    """Why a CPU runs these rules faster in lockstep than one program at a time, or None."""
+    if rules.runtime_operation and xla.has_scalar_callback(rules.equations):
+        return None  # In lockstep, every idle lane would call the host too.
+    if rules.runtime_operation:
+        return f"XLA compiles no native loop around the machine's {rules.runtime_operation}"
+    return None if xla.has_native_loops() else f"jax {jax.__version__} compiles no native loops"
+
+
 def get_host_for(rules: Rules, device: Any) -> Any:
     """The CPU that can run single programs for a job on `device`, or None."""
-    if not get_tuning(device).allows_depth_first or not can_compile_natively(rules):
+    if not get_tuning(device).allows_depth_first or find_lockstep_reason(rules):
         return None
     if device.platform == "cpu":
         return device

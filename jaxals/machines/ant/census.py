@@ -78,11 +78,22 @@ class _Outlines(Machine):
     def step(
         self, state: _OutlineState, token: Array, task: AntTask
     ) -> tuple[_OutlineState, Array, Array]:
-        item, more, cell, annotations = token >> 1, token & 1, self.cell(state), state.annotations
+        item, cell, annotations = token >> 1, self.cell(state), state.annotations
         ant, sees_food = state.ant.act(item, task)
         annotation, tests = self._annotations.get(annotations, cell), item == IF_FOOD
 
+        inputs = token, state._replace(ant=None)
+
         def assign_cells() -> tuple[Array, Array, Words]:
+            # Whatever a branch takes from outside is stored at every step, so this starts anew.
+            token, state = lax.optimization_barrier(inputs)
+            item, more, cell, annotations = (
+                token >> 1,
+                token & 1,
+                self.cell(state),
+                state.annotations,
+            )
+            annotation, tests = self._annotations.get(annotations, cell), item == IF_FOOD
             free = state.control >> 8 & 255
             onward = jnp.where(more, free, annotation & _LINK)
             follower = annotation & _LINK | ~annotation & _PAIRED

@@ -52,22 +52,23 @@ class Ant(NamedTuple):
     def act(self, action: Array, task: AntTask) -> tuple["Ant", Array]:
         """The ant after an action, and whether it faced a pellet. Other tokens change nothing."""
         ahead = lookup(jnp.ravel(task.ahead), self.pose)
-        word, bit = ahead >> POSE_BITS + 5, ahead >> POSE_BITS & 31
-        pellet = lookup(self.food, word) >> bit & 1
-        turn = jnp.where(action == LEFT, np.uint32(3), action == RIGHT)
-        turned = self.progress >> 2 << 2 | self.progress + turn & 3
-        progress = jnp.where(
-            action == MOVE, self.progress & ~np.uint32(_POSE) | ahead & _POSE, turned
-        )
+        word_index, bit = ahead >> POSE_BITS + 5, ahead >> POSE_BITS & 31
+        word, moves = lookup(self.food, word_index), action == MOVE
+        pellet = word >> bit & 1
+        turn = np.uint32(3 << 2 * LEFT | 1 << 2 * RIGHT) >> 2 * (action & 7).astype(np.uint32)
+        changed = jnp.where(moves, ahead, self.progress + turn) ^ self.progress
+        progress = self.progress ^ changed & jnp.where(moves, np.uint32(_POSE), np.uint32(3))
 
         def eat(progress: Array, food: Any) -> tuple[Array, Any]:
             indices = split_vector(jnp.arange(len(self.food), dtype=jnp.uint32))
             food = jax.tree.map(
-                lambda bits, n: jnp.where(n == word, bits ^ 1 << bit, bits), food, indices
+                lambda bits, n: jnp.where(n == word_index, bits ^ pellet << bit, bits),
+                food,
+                indices,
             )
-            return progress - (1 << POSE_BITS), food
+            return progress - (pellet << POSE_BITS), food
 
-        eats, before = (action == MOVE) & (pellet > 0), (progress, split_vector(self.food))
+        eats, before = moves & (pellet > 0), (progress, split_vector(self.food))
         progress, food = lax.cond(eats, eat, lambda *same: same, *before)
         return Ant(progress, jnp.asarray(food)), pellet > 0
 

@@ -124,31 +124,30 @@ class MazeMachine(Machine):
         address, pose = self.cell(state), state.control.astype(jnp.uint32) >> _ADDRESS_BITS
         # Under `vmap`, a table that a branch reads would be copied for every lane.
         entry = lookup(jnp.ravel(task.moves), pose * len(MOVES) + (token & 7).astype(jnp.uint32))
+        entry, width = entry.astype(jnp.uint32), np.shape(task.distances)[1]
 
-        def move() -> tuple[MazeState, Array, Array]:
-            steps, heading = entry >> 4, state.pose & 3
-            stride = jnp.where(heading & 1, 1, -np.shape(task.distances)[1]) * (
-                4 - 4 * (heading & 2)
-            )
-            change = (steps - (entry >> 1 & 1)) * stride + (entry >> 2 & 3) - heading
-            return (
-                state._replace(control=state.control + (change << _ADDRESS_BITS) + 1),
-                entry & 3,
-                steps,
-            )
+        def move() -> tuple[Array, Array, Words, Array]:
+            stride = jnp.where(pose & 1, np.uint32(4), np.uint32(-4 * width % 2**32))
+            stride = jnp.where(pose & 2, -stride, stride)
+            turned = pose - (pose & 3) + (entry >> 2 & 3)
+            moved = turned + ((entry >> 4) - (entry >> 1 & 1)) * stride
+            return moved, address + 1, state.taken, entry
 
-        def jump() -> tuple[MazeState, Array, Array]:
+        def jump() -> tuple[Array, Array, Words, Array]:
             target = (token - len(MOVES)) * 683 >> 12  # divides by 6, and vectorizes
             repeats = token - len(MOVES) - len(TIMES) * target + 1
             taken = self._counters.get(state.taken, address)
             goes_back = taken < repeats
             # A `forever` jump keeps no count, so that its loop repeats the state and can be proved.
             taken = jnp.where(goes_back & (repeats < len(TIMES)), taken + 1, 0)
-            control = state.control + jnp.where(goes_back, target - address, 1)
-            after = MazeState(control, self._counters.set(state.taken, address, taken))
-            return after, jnp.int32(RUNNING), jnp.int32(1)
+            counters = self._counters.set(state.taken, address, taken)
+            return pose, jnp.where(goes_back, target, address + 1), counters, jnp.uint32(16)
 
-        return lax.cond(token < len(MOVES), move, jump)
+        # Packed only after the branches, the next address does not wait for the table's entry.
+        after, following, taken, outcome = lax.cond(token < len(MOVES), move, jump)
+        control = (after << _ADDRESS_BITS).astype(jnp.int32) | following & _ADDRESS
+        status, steps = (outcome & 3).astype(jnp.int32), (outcome >> 4).astype(jnp.int32)
+        return MazeState(control, taken), status, steps
 
     def steps_needed(self, state: MazeState, task: MazeTask) -> ArrayLike:
         field = state.control.astype(jnp.uint32) >> _ADDRESS_BITS + 2
