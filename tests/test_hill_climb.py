@@ -32,7 +32,7 @@ class Lock(Machine):
         return state[0]
 
     def step(self, state, token, code):
-        right = state[1] + (token == code[state[0]])
+        right = state[1] + (token == code[state[0]]).astype(jnp.int32)
         return (state[0] + 1, right), jnp.where(right == 20, SOLVED, RUNNING), 1
 
     def reward(self, state, code):

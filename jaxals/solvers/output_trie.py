@@ -5,6 +5,7 @@ follow the prefix that it shares with the task before it. So a node's child is e
 or the first of a chain, and only those first nodes need a hash table. Matching is exact.
 """
 
+from bisect import bisect_right
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -145,7 +146,8 @@ class OutputTrie:
         """The chain that owns a node, and the node's depth."""
         if node == ROOT:
             return 0, 0
-        chain = int(np.searchsorted(self._first_nodes, node, "right")) - 1
+        # Unlike `searchsorted`, this keeps the GIL, which takes milliseconds to get back.
+        chain = bisect_right(self._first_nodes.data, node) - 1
         return chain, int(self._shared_counts[chain] + node - self._first_nodes[chain]) + 1
 
 
