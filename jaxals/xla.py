@@ -37,6 +37,7 @@ CUDA_OPTIONS: Options = (
     ("xla_gpu_graph_min_graph_size", 1),
 )
 _NATIVE_ATTRIBUTE = "xla_cpu_small_call"
+_BUFFER_CALLBACK = "jax.experimental.buffer_callback", "buffer_callback"
 _COMPILE_EVENT_PREFIX = "/jax/core/compile/"
 
 _LARGE_BYTES = 2**16
@@ -96,6 +97,20 @@ def is_cuda(device: Any) -> bool:
 def get_default_device() -> Any:
     """The device or platform name that the caller has made the default, or None."""
     return getattr(jax.config, "jax_default_device", None)
+
+
+def allocate_uninitialized(shapes: Sequence[Any], is_cpu: bool) -> Sequence[Array]:
+    """In a trace: arrays that nothing has written, so that on a CPU they take no memory yet."""
+    if is_cpu and can_allocate_lazily():  # `lax.empty` writes zeros there.
+        return _find_attribute(*_BUFFER_CALLBACK)(lambda *_: None, shapes)()
+    return [lax.empty(shape.shape, shape.dtype) for shape in shapes]
+
+
+def can_allocate_lazily() -> bool:
+    """Whether a CPU array from `allocate_uninitialized` is only address space."""
+    if not (function := _find_attribute(*_BUFFER_CALLBACK)):
+        _warn_once(f"lacks {'.'.join(_BUFFER_CALLBACK)}")
+    return bool(function)
 
 
 def watch_compilation(add_span: Callable[[float, float], None]) -> None:

@@ -14,6 +14,7 @@ import pytest
 
 import jaxals
 from experiments.list_grammar import create_list_grammar, generate_inputs
+from jaxals import xla
 from jaxals.grammar import Grammar, Operator
 from jaxals.operators import INTEGER_OPERATORS
 from jaxals.solvers.bottom_up import bank
@@ -73,6 +74,29 @@ def test_a_slow_operator_does_not_delay_the_time_limit_or_a_signal(first):
         assert interrupted.value.result.seconds < 1.3
     finally:
         is_released.set()
+
+
+@pytest.mark.parametrize("vmap_method", [None, "sequential"])
+def test_a_scalar_callback_runs_for_few_unused_lanes(vmap_method):
+    calls = []
+
+    def square_on_host(x):
+        calls.append(None)
+        return np.square(x)
+
+    def square(x):
+        return jax.pure_callback(square_on_host, jax.typeof(x), x, vmap_method=vmap_method)
+
+    operators = Operator("square", square)("I"), INTEGER_OPERATORS["+"]("I", "I")
+    grammar = Grammar({"I": (int, ["x", *operators])})
+    result = jaxals.search(grammar, grammar.task({"x": X[:4]}, X[:4] ** 2 + X[:4]))
+    assert result.text == "(+ x (square x))" and len(calls) < 2000
+
+
+def test_a_store_that_cannot_be_allocated_lazily_gives_the_same_answer(monkeypatch):
+    expected = get_answer(jaxals.search(GRAMMAR, DISTANCE))
+    monkeypatch.setattr(xla, "can_allocate_lazily", lambda: False)
+    assert get_answer(jaxals.search(GRAMMAR, DISTANCE, max_memory=3 * 10**7)) == expected
 
 
 _UNDER_ADDRESS_LIMIT = """

@@ -45,6 +45,7 @@ from jaxals.solvers.bottom_up.tiles import (
 
 _READ_SIZE = 2**10
 _MAX_OPERAND_ROWS = 2**12
+_CALLBACK_TILE = 2 * GROUP_SIZE  # Unused lanes of a tile call the host too.
 _SLOTS_PER_SLICE = 2**24
 _BATCHES_PER_SLICE = 8  # Deduction decides after each slice, so hardware must not change this.
 
@@ -124,6 +125,8 @@ class Bank:
         layout = memory.Layout(rows.dtype, rows.shape[1], self._chunk_count, rules.arity)
         self._replicas, max_capacity = memory.allocate_replicas(self._devices, layout, max_memory)
         tile = min(sizes.max_tile, sizes.max_tile_bytes // layout.row_bytes, max_capacity // 16)
+        if rules.functions.has_scalar_callback:
+            tile = min(tile, _CALLBACK_TILE)
         self._tile = 1 << max(tile, GROUP_SIZE).bit_length() - 1
         self._capacities = [count for count in sizes.capacities if 2 * count <= max_capacity]
         self._capacities.append(max_capacity)

@@ -9,6 +9,7 @@ from threading import Event
 import jax
 import numpy as np
 
+from jaxals import xla
 from jaxals.runtime.hosts import all_gather
 from jaxals.solvers.bottom_up.tiles import Batch
 
@@ -66,7 +67,7 @@ def run_tasks[Outcome](
         worker_count: The most tasks that run at once.
         is_short: Whether each task is known to end within one slice.
     """
-    cancelled, is_x64 = Event(), jax.enable_x64.value
+    cancelled, is_x64 = Event(), xla.is_x64_enabled()
     if is_short and len(tasks) == jax.process_count() == 1:
         return [tasks[0](cancelled)]
 

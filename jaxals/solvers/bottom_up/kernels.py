@@ -6,7 +6,7 @@ of the hash table, the leaves and the prior are data, so each set of operators c
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxals import xla
 from jaxals.grammar.functions import WordFunction
 from jaxals.grammar.matching import OutputMatcher
 from jaxals.solvers.bottom_up.tiles import (
@@ -53,6 +54,10 @@ class FunctionSet:
     matcher: OutputMatcher
     functions: Sequence[WordFunction] = field(compare=False)
 
+    @cached_property
+    def has_scalar_callback(self) -> bool:
+        return any(map(_has_scalar_callback, self.functions))
+
 
 class Scalars(NamedTuple):
     """The scalar arguments of a kernel, which are passed as one int32 array."""
@@ -79,9 +84,20 @@ class ScanOutput(NamedTuple):
     is_defined: Any  # for `APPLY`: [lane, example]
 
 
+def _has_scalar_callback(function: WordFunction) -> bool:
+    """Whether it calls the host once for each example."""
+    return xla.has_scalar_callback([*xla.list_equations(function.jaxpr)])
+
+
+def _vectorize_function(function: WordFunction) -> Callable[..., Any]:
+    if _has_scalar_callback(function):  # `vmap` refuses one that has no `vmap_method`.
+        return lambda *arrays: lax.map(lambda rows: function(*rows), arrays)
+    return jax.vmap(function)
+
+
 def _apply_function(functions: FunctionSet, index: Array, *rows: Array) -> tuple[Array, Array]:
     """For arguments [lane, example * word]: the results, and where they are defined."""
-    branches = [jax.vmap(function) for function in functions.functions]
+    branches = [*map(_vectorize_function, functions.functions)]
     examples = (row.reshape(-1, functions.matcher.word_format.width) for row in rows)
     words, is_defined = lax.switch(index, branches, *examples)
     return words.reshape(rows[0].shape), is_defined.reshape(-1, CHUNK_SIZE)

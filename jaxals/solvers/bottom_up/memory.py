@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
-from jax.experimental.buffer_callback import buffer_callback
 
+from jaxals import xla
 from jaxals.engine.executors import jit_on
 from jaxals.runtime.hosts import all_gather
 from jaxals.solvers.bottom_up.kernels import (
@@ -67,7 +67,7 @@ class Layout(NamedTuple):
 
 def is_allocation_failure(error: Exception) -> bool:
     if isinstance(error, jax.errors.JaxRuntimeError):
-        return bool(error.error_code_string == "RESOURCE_EXHAUSTED")
+        return str(error).startswith("RESOURCE_EXHAUSTED")
     return isinstance(error, MemoryError)
 
 
@@ -78,8 +78,9 @@ def allocate_replicas(
 
     `max_memory` is halved until the allocation succeeds on every host.
     """
+    is_virtual = devices[0].platform == "cpu" and xla.can_allocate_lazily()
     while True:
-        shapes = layout.list_shapes(max_memory, is_virtual=devices[0].platform == "cpu")
+        shapes = layout.list_shapes(max_memory, is_virtual)
         try:
             replicas = [_allocate_arrays(device, shapes) for device in devices]
         except Exception as error:
@@ -96,14 +97,8 @@ def allocate_replicas(
 def _allocate_arrays(device: Any, shapes: Arrays) -> Arrays:
     is_cpu = device.platform == "cpu"
     requested = (*shapes, _HEADROOM) if is_cpu else tuple(shapes)
-    arrays = jax.block_until_ready(jit_on(device, allocate_uninitialized, requested, is_cpu)())
+    arrays = jax.block_until_ready(jit_on(device, xla.allocate_uninitialized, requested, is_cpu)())
     return Arrays(*arrays[: len(shapes)])
-
-
-def allocate_uninitialized(shapes: tuple[ShapeDtypeStruct, ...], is_cpu: bool) -> Sequence[Array]:
-    if is_cpu:  # `lax.empty` writes zeros there.
-        return buffer_callback(lambda *_: None, shapes)()
-    return [lax.empty(shape.shape, shape.dtype) for shape in shapes]
 
 
 def write_seeds(arrays: Arrays, rows: Array, start: Array) -> Arrays:
