@@ -95,6 +95,18 @@ def test_derivatives_and_vmap_over_inputs():
     assert np.isnan(REALS.compute_outputs(programs, {"x": x, "y": y})[0][3]).all()
 
 
+def test_a_sort_has_values_and_derivatives():
+    vector = jax.ShapeDtypeStruct((3,), np.float32)
+    grammar = Grammar({"V": (vector, ["v", Operator("sort", jnp.sort)("V")])}, max_length=2)
+
+    def sum_minima(rows):
+        return grammar.compute_outputs([[1, 0]], {"v": rows})[0][..., 0].sum()
+
+    rows = np.array([[3, 1, 2], [5, 6, 4]], np.float32)
+    assert sum_minima(rows) == 5
+    assert jax.jit(jax.grad(sum_minima))(rows).tolist() == [[0, 1, 0], [0, 0, 1]]
+
+
 def test_batches_have_any_shape_and_values_any_type():
     pair = {"low": np.uint64, "items": jax.ShapeDtypeStruct((2,), np.int8)}
     flip = Operator("flip", lambda v: {"low": ~v["low"], "items": v["items"][::-1]})

@@ -1,6 +1,7 @@
 """`solved` and `exhausted` with lazy operators, undecided values and finite languages."""
 
 import random
+from contextlib import suppress
 from dataclasses import replace
 
 import jax.numpy as jnp
@@ -9,9 +10,10 @@ import pytest
 
 import jaxals
 from jaxals import Grammar, Operator
-from jaxals.grammar.simplification import list_simplifications
 from jaxals.machines import Sygus
+from jaxals.operators import CORE_OPERATORS
 from jaxals.solvers.bottom_up import deciding
+from jaxals.solvers.levin import LevinSearch
 from tests.conftest import ROOT
 from tests.reference import smtlib
 from tests.reference.grammar import list_trees, rank_solutions
@@ -157,6 +159,27 @@ def evaluate_exactly(term, x, y):
     return evaluate(smtlib.parse(term)[0])
 
 
+def test_the_host_agrees_with_the_reference_on_random_terms():
+    binary = " ".join(f"({name} Start Start)" for name in ("+", "-", "*", "div", "mod"))
+    tests = " ".join(f"({name} Start Start)" for name in ("<", "<=", ">", ">=", "=", "distinct"))
+    tests += " ".join(f"({name} B B)" for name in ("and", "or", "xor", "=>"))
+    rules = f"(B Bool ({tests} (not B) (bvult #x3 (ite B #x9 #x1))))"
+    start = f"x y (- 3) {binary} (- Start) (abs Start) (ite B Start Start)"
+    grammar = Sygus.parse(write_problem(start, (0, 0, 0), rules=rules)).machine
+    generator, checked_count = random.Random(0), 0
+    for size in [*range(1, 21)] * 15:
+        index = generator.randrange(grammar.count_trees(size))
+        (program,) = np.asarray(jaxals.all_programs(grammar, size, index, index + 1))
+        x, y = generator.choices([-(2**62), -7, 2, 5 * 10**9 + 1], k=2)
+        with suppress(ZeroDivisionError):
+            value = smtlib.evaluate(smtlib.parse(grammar.format(program))[0], {"x": x, "y": y})
+            for output in (value, value + 1) if abs(value) < 2**62 else (0,):
+                verdict = grammar.confirm(program, grammar.task({"x": [x], "y": [y]}, [output]))
+                assert verdict is (output == value)
+            checked_count += 1
+    assert checked_count > 200
+
+
 def test_a_division_by_zero_that_cannot_be_decided_is_named():
     text = write_problem("(- (div x y) (div x y))", (7, 0, 0), (7, 1, 0))
     result = solve_text(text, max_length=8)
@@ -213,16 +236,39 @@ def test_only_a_length_limit_that_excludes_a_tree_is_named():
         assert jaxals.search(grammar, grammar.task({"x": [-2]}, [1])).limits == (limit,)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_first_solution_has_no_subtree_without_effect(seed):
-    productions = [(0, leaf, ()) for leaf in ("x", "y", 0, 1)] + [(0, n, (0, 0)) for n in "+-*"]
-    productions += [(0, "ite", (2, 0, 0)), (1, 0, ()), (2, "<=", (0, 0))]
-    grammar = create_grammar(productions, max_length=64)
-    x, y = np.random.default_rng(seed).integers(-20, 20, (2, 12))
-    inputs, outputs = {"x": x, "y": y}, np.maximum(x * y, 3 * x) + np.abs(y) * (seed % 2)
+def test_a_first_solution_has_no_subtree_without_effect():
+    """The greedy cover of this truth table has operands that later ones make redundant."""
+    connectives = [
+        CORE_OPERATORS[name](*"B" * n) for name, n in [("and", 2), ("or", 2), ("not", 1)]
+    ]
+    grammar = Grammar({"B": (bool, [*"abcdef", *connectives])}, max_length=256)
+    table = np.random.default_rng(3).random((7, 60)) < 0.5
+    *columns, outputs = table[:, np.unique(table[:6], axis=1, return_index=True)[1]]
+    inputs = dict(zip("abcdef", columns, strict=True))
     result = jaxals.search(grammar, grammar.task(inputs, outputs), first=True)
-    trees = list_simplifications(grammar.productions, result.program[: result.steps].tolist())
-    programs = np.array([*map(grammar.language.validate_program, trees)])
-    assert (
-        not (np.asarray(grammar.compute_outputs(programs, inputs)[0]) == outputs).all(axis=1).any()
+
+    def list_reductions(term):
+        for index, child in enumerate(term[1:] if isinstance(term, list) else [], 1):
+            yield child
+            yield from ([*term[:index], new, *term[index + 1 :]] for new in list_reductions(child))
+
+    def is_solution(term):
+        rows = (dict(zip("abcdef", row, strict=True)) for row in np.transpose(columns).tolist())
+        return [smtlib.evaluate(term, row) for row in rows] == outputs.tolist()
+
+    (term,) = smtlib.parse(result.text)
+    assert is_solution(term) and not any(map(is_solution, list_reductions(term)))
+
+
+def test_a_first_solution_of_top_down_search_is_simplified(monkeypatch):
+    get_result, program = LevinSearch.get_result, BYTES.parse("(mod3 (mod3 (mod3 x)))")
+    monkeypatch.setattr(
+        LevinSearch,
+        "get_result",
+        lambda *arguments: replace(
+            get_result(*arguments), status="feasible", program=program, steps=4
+        ),
     )
+    result = jaxals.search(BYTES, BYTES.task({"x": [7, 2]}, [1, 2]), method="top-down", first=True)
+    assert (result.text, result.steps) == ("(mod3 x)", 2)
+    assert result.kt == pytest.approx(2 * np.log2(3) + 1, abs=1e-3)

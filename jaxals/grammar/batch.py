@@ -16,6 +16,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from numpy.typing import NDArray
 
+from jaxals import xla
 from jaxals.bits import lookup
 from jaxals.engine import tuning
 from jaxals.engine.executors import map_in_threads
@@ -95,7 +96,7 @@ class BatchEvaluator:
         example_count = _count_examples(inputs)
         padding = -example_count % _VECTOR_LENGTH if example_count > _VECTOR_LENGTH else 0
         inputs = jax.tree.map(lambda x: jnp.concatenate([x, x[:padding]]), inputs)
-        machine = self._create_machine(inputs)._replace(may_run_in_lockstep=False)
+        machine = self._create_machine(inputs, is_sequential=True)
 
         def evaluate_tree(stack: Stack, tree: tuple[Array, Array]) -> tuple[Stack, Outputs]:
             tokens, size = tree
@@ -132,7 +133,7 @@ class BatchEvaluator:
         outputs = lax.map(evaluate_tree, trees, batch_size=block_size)
         return jax.tree.map(lambda leaf: leaf[:program_count], outputs)
 
-    def _create_machine(self, inputs: list[Any]) -> StackMachine:
+    def _create_machine(self, inputs: list[Any], is_sequential: bool = False) -> StackMachine:
         table, example_count = self._table, _count_examples(inputs)
 
         def stack_leaves(constants: NDArray[Any], *columns: Array) -> Array:
@@ -149,8 +150,10 @@ class BatchEvaluator:
             ]
             constants = table.word_format.decode_examples(value_type, table.constants)
             leaves.values[index] = jax.tree.map(stack_leaves, constants, *columns)
-        functions = [jax.vmap(partial(self._apply_function, f)) for f in table.functions]
-        return StackMachine(table, functions, leaves)
+        functions = [partial(self._apply_function, function) for function in table.functions]
+        if is_sequential:
+            functions = [partial(_call_inline, function) for function in functions]
+        return StackMachine(table, [*map(jax.vmap, functions)], leaves, not is_sequential)
 
     def _create_row(self, *shape: int) -> _Row:
         flags = jnp.zeros(shape, np.uint8) if self._table.word_format.flag_mask else None
@@ -250,6 +253,13 @@ def _fold_vmap(evaluate: Callable[[Array, list[Any]], Outputs]) -> Any:
         return outputs, jax.tree.map(lambda _: True, outputs)
 
     return function
+
+
+def _call_inline(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` with its small sorts and matrix products as plain arithmetic."""
+    jaxpr, result_type = xla.trace(function, *arguments)
+    results = xla.evaluate_jaxpr(jaxpr, *jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(result_type), map(jnp.asarray, results))
 
 
 def _count_examples(inputs: list[Any]) -> int:

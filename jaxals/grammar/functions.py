@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend import core
 
+from jaxals import xla
 from jaxals.engine.rules import digest_jaxprs
 from jaxals.errors import MachineError
 from jaxals.grammar.declarations import Operator, Partial
@@ -26,14 +26,17 @@ class _TracedFunction:
         promotion = jax.numpy_dtype_promotion("standard")
         try:
             with word_format.scope_x64(), jax.disable_jit(False), promotion:
-                self.jaxpr = jax.make_jaxpr(function)(*arguments)
+                self.jaxpr = self._trace(function, *arguments)
         except Exception as error:
             first_line = str(error).partition("\n")[0]
             raise MachineError(f"{subject} cannot be traced: {first_line}") from error
         self.digest = digest_jaxprs(self.jaxpr)
 
+    def _trace(self, function: Callable[..., Any], *arguments: Any) -> xla.Jaxpr:
+        return xla.trace(function, *arguments)[0]
+
     def _call(self, arrays: Sequence[Any]) -> list[Array]:
-        return list(map(jnp.asarray, core.jaxpr_as_fun(self.jaxpr)(*arrays)))
+        return list(map(jnp.asarray, xla.evaluate_jaxpr(self.jaxpr, *arrays)))
 
 
 class TypedFunction(_TracedFunction):
@@ -61,6 +64,10 @@ class TypedFunction(_TracedFunction):
         super().__init__(word_format, call, subject, arguments, [flags] * len(arguments))
         self.argument_types, self.result_type = tuple(argument_types), result_type
 
+    def _trace(self, function: Callable[..., Any], *arguments: Any) -> xla.Jaxpr:
+        """Without the rewrites of `xla.trace`, which could change a derivative."""
+        return jax.make_jaxpr(function)(*arguments)
+
     @property
     def key(self) -> tuple[Any, ...]:
         """Equal for two functions that can replace each other."""
@@ -80,6 +87,7 @@ class WordFunction(_TracedFunction):
     ) -> None:
         row = jax.ShapeDtypeStruct((word_format.width,), word_format.dtype)
         super().__init__(word_format, function, subject, *[row] * arity)
+        self.arity = arity
 
     @classmethod
     def from_operator(cls, word_format: WordFormat, function: TypedFunction) -> "WordFunction":
@@ -118,5 +126,5 @@ class WordFunction(_TracedFunction):
 
     def __call__(self, *rows: Array) -> tuple[Array, Array]:
         """Rows past the function's arity are ignored."""
-        row, is_valid = self._call(rows[: len(self.jaxpr.in_avals)])
+        row, is_valid = self._call(rows[: self.arity])
         return row, is_valid

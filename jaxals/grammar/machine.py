@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
+from jaxals import xla
 from jaxals.bits import Packed, lookup
 from jaxals.engine.tuning import get_devices
 from jaxals.errors import InputError, require_between
@@ -140,7 +141,7 @@ class Grammar(OutputMachine):
         programs, table = self.language.convert_programs(programs), self.table
         if not programs.shape[-1]:
             raise InputError("program must be one complete tree of the grammar, but has no cells")
-        is_too_wide = not jax.enable_x64.value and any(
+        is_too_wide = not xla.is_x64_enabled() and any(
             leaf.dtype.itemsize == 8 for leaf in table.types[0].leaves
         )
         batch_shape = programs.shape[:-1]

@@ -15,7 +15,7 @@ from jaxals.solvers.bottom_up.trees import rank_tree
 from jaxals.solvers.levin import LevinSearch
 
 MAX_DECIDED_PHASE = 32
-MAX_DECISIONS = 10**5
+MAX_DECISIONS = 20_000
 
 
 class DecidingSearch(BottomUpSearch):
