@@ -1,11 +1,11 @@
 """Checks the declared productions, and numbers them as tokens."""
 
 import math
+import pickle
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import cloudpickle  # type: ignore[import-untyped]
 import jax
 import numpy as np
 from numpy.typing import NDArray
@@ -82,6 +82,8 @@ class ProductionTable:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process traces the operators again. `pickle` alone would refuse a lambda."""
+        import cloudpickle  # type: ignore[import-untyped]  # Nothing else needs it.
+
         return _load_table, (cloudpickle.dumps(self._rules),)
 
     @property
@@ -190,7 +192,7 @@ class ProductionTable:
 
 
 def _load_table(rules: bytes) -> ProductionTable:
-    return ProductionTable(cloudpickle.loads(rules))
+    return ProductionTable(pickle.loads(rules))
 
 
 def fill_template(production: Production, arguments: Sequence[str]) -> str:
