@@ -44,7 +44,7 @@ from jaxals.solvers.bottom_up.tiles import (
 )
 
 _READ_SIZE = 2**10
-_MAX_OPERAND_ROWS = 2**12
+_MAX_OPERAND_ROWS = 2**10
 _CALLBACK_TILE = 2 * GROUP_SIZE  # Unused lanes of a tile call the host too.
 _SLOTS_PER_SLICE = 2**24
 _BATCHES_PER_SLICE = 8  # Deduction decides after each slice, so hardware must not change this.

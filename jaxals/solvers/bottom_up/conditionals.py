@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxals.solvers.bottom_up.covers import read_sample
+from jaxals.solvers.bottom_up.covers import SAMPLE_SIZE, read_sample
 from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.levels import Levels
 from jaxals.solvers.bottom_up.tiles import Rule
 from jaxals.solvers.bottom_up.trees import Tree, TreeReader, match_seeds
 
-_PROBE_COUNT = 64
 _MAX_WORDS = 2**22  # that are read from the bank for the terms, and again for the conditions
 _MAX_SPLIT_TERMS, _MAX_CONDITIONS = 64, 2**15
 
@@ -23,7 +22,7 @@ def list_conditionals(levels: Levels, nonterminal: int) -> Work[list[Rule]]:
         if rule.arguments[1:] == (nonterminal, nonterminal):
             samples = [read_sample(levels, symbol) for symbol in rule.arguments[:2]]
             if all(map(len, samples)):
-                conditions, left = (rows[np.arange(_PROBE_COUNT) % len(rows)] for rows in samples)
+                conditions, left = (rows[np.arange(SAMPLE_SIZE) % len(rows)] for rows in samples)
                 right = np.roll(left, 1, axis=0)
                 words, _ = yield from bank.apply(rule.function, [conditions, left, right])
                 takes_first = (yield from _test_conditions(levels, rule, conditions))[..., None]

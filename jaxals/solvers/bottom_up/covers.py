@@ -16,7 +16,7 @@ from jaxals.solvers.bottom_up.levels import Levels
 from jaxals.solvers.bottom_up.tiles import Block
 from jaxals.solvers.bottom_up.trees import Tree, TreeReader
 
-_PROBE_COUNT = 64
+SAMPLE_SIZE = 64
 _MAX_HITS_PER_BATCH, _MAX_HITS = 2**15, 2**17
 _SHORTLIST_SIZE = 32  # operands per greedy choice that are evaluated on all the examples
 _START_COUNT = 8  # first operands to try
@@ -29,7 +29,7 @@ class Junction(NamedTuple):
 
 def read_sample(levels: Levels, symbol: int) -> NDArray[Any]:
     """[entry, example, word]: the rows of the first entries that have no flags."""
-    rows = levels.bank.read_values(levels.list_entries(symbol, _PROBE_COUNT))
+    rows = levels.bank.read_values(levels.list_entries(symbol, SAMPLE_SIZE))
     return rows[~levels.rules.word_format.read_flags(rows).any(axis=1)]
 
 

@@ -11,11 +11,11 @@ from contextlib import suppress
 
 from jaxals.solvers.bottom_up.bank import select_entries
 from jaxals.solvers.bottom_up.conditionals import find_decision_tree, list_conditionals
-from jaxals.solvers.bottom_up.covers import find_cover, list_junctions
+from jaxals.solvers.bottom_up.covers import SAMPLE_SIZE, Junction, find_cover, list_junctions
 from jaxals.solvers.bottom_up.dispatch import Work
 from jaxals.solvers.bottom_up.levels import Levels
 from jaxals.solvers.bottom_up.memory import BankFullError
-from jaxals.solvers.bottom_up.tiles import Block, split_blocks
+from jaxals.solvers.bottom_up.tiles import Block, Rule, split_blocks
 from jaxals.solvers.bottom_up.trees import Tree, TreeReader
 
 _FIRST_EFFORT = 1000  # candidates
@@ -33,6 +33,7 @@ class Deduction:
         self._nonterminals = range(levels.rules.nonterminal_count)
         self._effort = _FIRST_EFFORT // 2
         self._earlier_count = candidate_count
+        self._combinators: dict[tuple[int, ...], tuple[list[Rule], list[Junction]]] = {}
 
     @property
     def candidate_count(self) -> int:
@@ -109,16 +110,25 @@ class Deduction:
             goals = levels.list_entries(self._get_goal_symbol(nonterminal), goal_count).tolist()
             if not goals:
                 continue
-            for rule in (yield from list_conditionals(levels, nonterminal)):
+            conditionals, junctions = yield from self._list_combinators(nonterminal)
+            for rule in conditionals:
                 work = find_decision_tree(levels, reader, rule, goals[0], max_size)
                 yield from self._fill_goal(goals[0], work)
-            junctions = yield from list_junctions(levels, nonterminal)
             for rank, goal in enumerate(goals, 1):
                 operand_count = int(_COVER_FACTOR * self._effort / rank**_COVER_EXPONENT)
                 for junction in junctions:
                     operands = self._list_operand_blocks(nonterminal, weight, operand_count)
                     work = find_cover(levels, reader, junction, goal, operands, max_size)
                     yield from self._fill_goal(goal, work)
+
+    def _list_combinators(self, nonterminal: int) -> Work[tuple[list[Rule], list[Junction]]]:
+        """They are recognized on samples, which change only until they have their full size."""
+        levels = self._levels
+        key = nonterminal, *(len(levels.list_entries(n, SAMPLE_SIZE)) for n in self._nonterminals)
+        if key not in self._combinators:
+            conditionals = yield from list_conditionals(levels, nonterminal)
+            self._combinators[key] = conditionals, (yield from list_junctions(levels, nonterminal))
+        return self._combinators[key]
 
     def _fill_goal(self, goal: int, work: Work[Tree | None]) -> Iterator[list[Tree] | None]:
         if subtree := (yield from work):
