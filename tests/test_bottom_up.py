@@ -9,7 +9,11 @@ import pytest
 import jaxals
 from jaxals.grammar import Grammar, Operator
 from jaxals.operators import CORE_OPERATORS, INTEGER_OPERATORS
+from jaxals.priors.interface import get_prior_for
 from jaxals.solvers.bottom_up import bank, kernels
+from jaxals.solvers.bottom_up.rules import RuleSet, list_token_costs
+from jaxals.solvers.bottom_up.tiles import Block
+from jaxals.solvers.search import DEFAULT_MAX_MEMORY
 from tests.processes import run_script
 from tests.reference.grammar import OPERATORS, list_trees, rank_solutions
 from tests.slices import interrupt_after
@@ -210,3 +214,18 @@ def test_a_subclass_with_other_rules_is_searched_top_down():
 
     grammar = WithoutZero({"I": (int, [0, "x"])})
     assert jaxals.search(grammar, grammar.task({"x": [0]}, [0])).text == "x"
+
+
+def test_hits_that_fill_several_tiles_are_all_returned():
+    rules = RuleSet(GRAMMAR, list_token_costs(get_prior_for(GRAMMAR, None)), has_goals=False)
+    seeds = np.zeros((300, kernels.CHUNK_SIZE, rules.word_format.width), np.uint32)
+    seeds[..., 0] = np.arange(300)[:, None] % 3
+    store = bank.Bank(rules, seeds, 32, DEFAULT_MAX_MEMORY)
+    addition = next(rule for rule in rules.productions if rule.is_symmetric)
+    block = Block(addition, (range(300), range(300)))
+    expected = [(a, b) for a in range(300) for b in range(300) if a % 3 + b % 3 == 2]
+    for max_hits in 5000, 10**6:
+        records = np.vstack([hits.records for hits in store.match([block], 2, max_hits=max_hits)])
+        pairs = {(a, b) for a, b in records[:, kernels.ARGUMENTS :][:, :2].tolist()}
+        assert len(pairs) == len(records) == min(max_hits, len(expected))
+        assert pairs <= set(expected)

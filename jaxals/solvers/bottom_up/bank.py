@@ -216,7 +216,7 @@ class Bank:
         yield from self.store([select_entries(entries)])
 
     def match(
-        self, blocks: Iterable[Block], target: int, bits: int = ALL_BITS, max_hits: int = 2**31
+        self, blocks: Iterable[Block], target: int, bits: int = ALL_BITS, max_hits: int = 2**31 - 1
     ) -> Iterator[Hits]:
         """Slice by slice: the candidates that agree with these bits of the entry `target`."""
         return self._scan(blocks, self._scalars._replace(target=target, bits=bits), max_hits)
@@ -263,14 +263,13 @@ class Bank:
 
         def scan_tiles(start: int, stop: int) -> int:
             nonlocal max_hits
-            scalars = np.array(base._replace(start_tile=start, stop_tile=stop), np.int32)
-            output = compiled.scan(self._replicas[index], batch.table, scalars, compiled.operands)
-            next_tile, has_hits = np.asarray(output.summary).tolist()
-            if has_hits:
-                rows = np.asarray(output.hits)
-                rows = rows[rows[:, -1] >= 0][:max_hits]
-                parts.append(rows.ravel())
-                max_hits -= len(rows)
+            scalars = base._replace(start_tile=start, stop_tile=stop, max_hits=max_hits)
+            arguments = batch.table, np.array(scalars, np.int32), compiled.operands
+            output = compiled.scan(self._replicas[index], *arguments)
+            next_tile, hit_count = np.asarray(output.summary).tolist()
+            if hit_count := min(hit_count, max_hits):
+                parts.append(np.asarray(output.hits)[:hit_count].ravel())
+                max_hits -= hit_count
             return next_tile if max_hits else -1
 
         compiled.scan_costs[base.mode].run_batch(batch, self._chunk_count, cancelled, scan_tiles)

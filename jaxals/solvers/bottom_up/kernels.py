@@ -75,11 +75,12 @@ class Scalars(NamedTuple):
     mode: Any = MATCH
     target: Any = TARGET
     bits: Any = ALL_BITS
+    max_hits: Any = 1
 
 
 class ScanOutput(NamedTuple):
-    summary: Any  # int32: the index of the next tile, and whether the last one has hits
-    hits: Any  # [lane, column + 1]: the last tile's records, then their partners or -1
+    summary: Any  # int32: the index of the next tile, and the number of hits
+    hits: Any  # [hit, column + 1]: each one's record, then its partner
     words: Any  # for `APPLY`: [lane, example * word]
     is_defined: Any  # for `APPLY`: [lane, example]
 
@@ -297,7 +298,9 @@ def scan_candidates(
     packed: Array,
     operands: Sequence[Array],
 ) -> ScanOutput:
-    """Stop after the first tile in which a candidate has a partner among the entries.
+    """Collect the candidates that have a partner among the entries.
+
+    It stops once it has `max_hits`, or before a tile whose hits would make more than `tile_size`.
 
     The modes share one kernel so that they share the compiled operators:
 
@@ -313,7 +316,7 @@ def scan_candidates(
         return [jnp.pad(rows, [(0, tile_size - operand_count), (0, 0)]) for rows in operands]
 
     def scan_tile(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        tile_index, _, _, *results = carry
+        tile_index, hit_count, _, hits, *results = carry
         tile = locate_tile(table, tile_index, tile_size)
         symbols = jnp.repeat(tile.headers[:, SYMBOL], GROUP_SIZE)
 
@@ -343,30 +346,37 @@ def scan_candidates(
             lambda: _look_up_partners(arrays, scalars, symbols, is_valid, hashes, words),
             lambda: jnp.where(is_valid, scalars.target, np.int32(-1)),
         )
-        return tile_index + 1, partners, tile, words, is_defined
+        total_count = hit_count + lax.reduce_sum((partners >= 0).astype(np.int32), [0])
+        fits = total_count <= tile_size
 
-    def fill_lanes(value: Any, *shape: int) -> Array:
-        return lax.full((tile_size, *shape), value)
+        def append_hits(hits: Array) -> Array:
+            ranks = lax.optimization_barrier(lax.cumsum((partners >= 0).astype(np.int32)))
+            rows = jnp.column_stack([_create_records(arrays.records, tile), partners])
+            return scatter_rows(hits, jnp.where(partners >= 0, hit_count + ranks - 1, EMPTY), rows)
 
-    headers = lax.full((tile_size // GROUP_SIZE, ARGUMENTS), np.int32(0))
-    arguments = [fill_lanes(np.int32(0))] * len(operands)
-    next_tile, partners, tile, words, is_defined = lax.while_loop(
-        lambda carry: (carry[0] < scalars.stop_tile) & (carry[1].max() < 0),
+        # This loop runs at most once. XLA can copy the whole array for a write in a conditional.
+        _, hits = lax.while_loop(
+            lambda carry: carry[0],
+            lambda carry: (np.False_, append_hits(carry[1])),
+            (fits & (total_count > hit_count), hits),
+        )
+        counts = tile_index + fits, jnp.where(fits, total_count, hit_count)
+        return *counts, fits & (total_count < scalars.max_hits), hits, words, is_defined
+
+    next_tile, hit_count, _, hits, words, is_defined = lax.while_loop(
+        lambda carry: (carry[0] < scalars.stop_tile) & carry[2],
         scan_tile,
         (
             scalars.start_tile,
-            fill_lanes(np.int32(-1)),
-            Tile(scalars.start_tile, headers, arguments, fill_lanes(False)),
-            fill_lanes(values.dtype.type(0), values.shape[1]),
-            fill_lanes(False, CHUNK_SIZE),
+            np.int32(0),
+            np.True_,
+            lax.full((tile_size, arrays.records.shape[1] + 1), np.int32(0)),
+            lax.full((tile_size, values.shape[1]), 0, values.dtype),
+            lax.full((tile_size, CHUNK_SIZE), False),
         ),
     )
-    return ScanOutput(
-        jnp.stack([next_tile, (partners.max() >= 0).astype(np.int32)]),
-        jnp.column_stack([_create_records(arrays.records, tile), partners]),
-        words[:operand_count],
-        is_defined[:operand_count],
-    )
+    summary = jnp.stack([next_tile, hit_count])
+    return ScanOutput(summary, hits, words[:operand_count], is_defined[:operand_count])
 
 
 def _look_up_partners(
