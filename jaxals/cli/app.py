@@ -98,7 +98,8 @@ class _LazyVerbGroup(TyperGroup):
 
     def __init__(self, **settings: Any) -> None:
         # Typer lists the keys in the help, and suggests them after a typing error.
-        super().__init__(**settings | {"commands": dict.fromkeys(_VERBS)})
+        settings["commands"] = dict.fromkeys(_VERBS)
+        super().__init__(**settings)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in _VERBS:

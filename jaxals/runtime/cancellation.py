@@ -76,7 +76,7 @@ job_deadline = ContextVar[Deadline]("job_deadline")
 """That of the job that the driver is running in this thread."""
 _cancellable = ContextVar[Deadline | None]("cancellable", default=None)
 _is_preemptible = ContextVar("is_preemptible", default=False)
-_abandoned_arrays = list[Array]()
+_abandoned_arrays = list[Any]()
 
 
 def check_cancelled() -> None:

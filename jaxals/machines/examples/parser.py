@@ -130,10 +130,10 @@ def parse_examples(text: str, dialect: Dialect) -> ParsedExamples:
     if _is_b_file(records, delimiter):
         return _parse_indexed_sequence(records, dialect)
     if len(records) == 1 and _B_FILE_LINE.fullmatch(records[0].text):
-        index, term = (word[:40] for word in records[0].text.split())
+        first_word, term = (word[:40] for word in records[0].text.split())
         raise InputError(
             f"{records[0].location}: this may be a b-file with one term, or two terms; "
-            f"write [{term}] or [{index}, {term}]"
+            f"write [{term}] or [{first_word}, {term}]"
         )
     # numpy.savetxt writes its header as a comment.
     if comment and '"' not in comment.text and (len(records) > 1 or " " not in comment.text):

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 from jaxals.bits import lookup
 
@@ -56,16 +57,57 @@ def write_slice(array: Array, index: Array, values: Array) -> Array:
     return lax.dynamic_update_slice_in_dim(array, values, index, 0, allow_negative_indices=False)
 
 
+@custom_vmap
 def run_instructions(code: Array, memory: Array, address: Array, max_count: Array) -> Execution:
     """Execute up to `max_count` instructions, or fewer if one causes an event."""
 
-    def can_continue(execution: Execution) -> Array:
-        return (execution.event == PAUSED) & (execution.instruction_count < max_count)
+    def execute_instruction(execution: Execution) -> Execution:
+        index, words, address, event = _compute_effect(code, execution.memory, execution.address)
+        memory = write_slice(execution.memory, index, words)
+        return Execution(memory, address, execution.instruction_count + 1, event)
 
+    start = Execution(memory, address, jnp.int32(0), PAUSED)
     # No 64-bit array leaves this block, so the caller's setting does not matter.
     with jax.enable_x64(True):
-        start = Execution(memory, address, jnp.int32(0), PAUSED)
-        return lax.while_loop(can_continue, partial(_execute_instruction, code), start)
+        return lax.while_loop(partial(_can_continue, max_count), execute_instruction, start)
+
+
+@run_instructions.def_vmap
+def _run_tile(lane_count: int, is_batched: list[bool], *arguments: Array) -> tuple[Execution, Any]:
+    """A lane that has stopped drops its write. Plain `vmap` would copy all memory instead."""
+    code, memory, address, max_count = (
+        argument if has_lanes else lax.broadcast(argument, [lane_count])
+        for argument, has_lanes in zip(arguments, is_batched, strict=True)
+    )
+
+    def execute_instruction(code: Array, max_count: Array, execution: Execution) -> Execution:
+        memory, old_address, count, old_event = execution
+        is_running = _can_continue(max_count, execution)
+        index, words, address, event = _compute_effect(code, memory, old_address)
+        effect = (
+            jnp.where(is_running, index, len(memory)),
+            words,
+            lax.select(is_running, address, old_address),
+            count + is_running.astype(jnp.int32),
+            lax.select(is_running, event, old_event),
+        )
+        # Otherwise XLA computes the instruction again in the scatter, from copies of the carry.
+        index, words, *control = lax.optimization_barrier(effect)
+        indices = index + lax.iota(np.uint32, len(words))
+        return Execution(memory.at[indices].set(words, mode="drop", unique_indices=True), *control)
+
+    zeros = jnp.zeros(lane_count, jnp.int32)
+    with jax.enable_x64(True):
+        end = lax.while_loop(
+            lambda tile: _can_continue(max_count, tile).any(),
+            partial(jax.vmap(execute_instruction), code, max_count),
+            Execution(memory, address, zeros, zeros + PAUSED),
+        )
+    return end, jax.tree.map(lambda _: True, end)
+
+
+def _can_continue(max_count: Array, execution: Execution) -> Array:
+    return (execution.event == PAUSED) & (execution.instruction_count < max_count)
 
 
 def _read_register(memory: Array, index: Array) -> Array:
@@ -74,8 +116,9 @@ def _read_register(memory: Array, index: Array) -> Array:
     return high << 32 | low
 
 
-def _execute_instruction(code: Array, execution: Execution) -> Execution:
-    memory, word = execution.memory, lookup(code, execution.address)
+def _compute_effect(code: Array, memory: Array, address: Array) -> tuple[Array, ...]:
+    """One instruction: an index in memory, the words to write there, the next address, an event."""
+    word = lookup(code, address)
     destination, first, second = (
         get_field(word, offset, REGISTER_BITS) for offset in (DESTINATION, FIRST, SECOND)
     )
@@ -124,9 +167,9 @@ def _execute_instruction(code: Array, execution: Execution) -> Execution:
 
     def enter(is_compr: bool) -> _Effect:
         counter = _read_register(memory, get_field(word, COUNT, REGISTER_BITS))
-        address = follow_link(lookup(code, execution.address - 1), (counter > 0) | is_compr)
+        target = follow_link(lookup(code, address - 1), (counter > 0) | is_compr)
         event = lax.select((counter < 0) & is_compr, UNDEFINED, PAUSED)
-        return _Effect(a, b, counter, address, event)
+        return _Effect(a, b, counter, target, event)
 
     handlers: list[Callable[[], _Effect]] = [
         *(lambda: check_range(a + b), lambda: check_range(a - b), multiply),
@@ -134,7 +177,6 @@ def _execute_instruction(code: Array, execution: Execution) -> Execution:
         *(partial(repeat_loop, 1), partial(repeat_loop, 0), repeat_compr),
         *(partial(enter, False), partial(enter, True)),
     ]
-    *values, address, event = lax.switch(get_field(word, OPCODE, DESTINATION), handlers)
+    *values, next_address, event = lax.switch(get_field(word, OPCODE, DESTINATION), handlers)
     halves = [(value >> shift).astype(jnp.uint32) for value in values for shift in (0, 32)]
-    memory = write_slice(memory, 2 * destination, jnp.stack(halves))
-    return Execution(memory, address, execution.instruction_count + 1, event)
+    return 2 * destination, jnp.stack(halves), next_address, event

@@ -74,7 +74,7 @@ class SequenceTable(Sequence[SequenceTask]):
             raise InputError(f"the table has more than {MAX_TABLE_TERMS:,} terms")
         if max(text.count("\n"), text.count("\r")) > MAX_TABLE_LINES:
             raise InputError(f"the table has more than {MAX_TABLE_LINES:,} lines")
-        names, texts, line_numbers = [], [], dict[str, int]()
+        names, texts, line_numbers = list[str](), list[str](), dict[str, int]()
         has_terminators = None
         for number, line in iterate_lines(text, content=r"[^\s,;]"):
             is_title = not line_numbers and not _HAS_DATA.search(line)
