@@ -11,7 +11,9 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -517,3 +519,30 @@ def verify_native_loops(device: Any) -> None:
     _native_verdicts.append(is_native)
     if not is_native:
         _warn_once(f"ignores the attribute {_NATIVE_ATTRIBUTE}")
+
+
+_CACHE_READ_WARNING = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
+
+
+def discard_unreadable_cache_entries() -> None:
+    """JAX warns of a truncated entry and compiles again, but never overwrites the entry."""
+    show_warning = warnings.showwarning
+
+    def handle_warning(message: Warning | str, *arguments: Any, **keywords: Any) -> None:
+        match = re.match(_CACHE_READ_WARNING, str(message))
+        if not (match and _delete_cache_entries(match[1])):
+            show_warning(message, *arguments, **keywords)
+
+    warnings.filterwarnings("always", _CACHE_READ_WARNING)
+    warnings.showwarning = handle_warning  # type: ignore[assignment]
+
+
+def _delete_cache_entries(module_name: str) -> bool:
+    """Returns whether there were any. JAX's warning names the function, but not the entry."""
+    directory = Path(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
+    with suppress(OSError):
+        paths = [*directory.glob(f"{module_name}-*-cache")]
+        for path in paths:
+            path.unlink(missing_ok=True)
+        return bool(paths)
+    return False

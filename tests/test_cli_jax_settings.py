@@ -84,7 +84,8 @@ def test_a_truncated_cache_entry_is_replaced_without_a_warning(tmp_path):
         assert (json.loads(out)["status"], "cache" in err) == ("incomplete", False)
 
     run_command()
-    [path] = tmp_path.glob("*-cache")
-    path.write_bytes(path.read_bytes()[:100])
+    path = max(tmp_path.glob("*-cache"), key=lambda entry: entry.stat().st_size)
+    for entry in tmp_path.glob("*-cache"):
+        entry.write_bytes(entry.read_bytes()[:100])
     run_command()
     assert path.stat().st_size > 1000

@@ -236,3 +236,11 @@ def test_confirm_checks_the_terms_that_the_device_omits():
         assert not MACHINE.confirm(program, IntegerSequence(wrong_terms).task())
         assert MACHINE.confirm(program, IntegerSequence(terms[:wrong_index]).task())
     assert MACHINE.confirm(program, IntegerSequence(terms).task())
+
+
+def test_a_run_needs_no_implicit_dtype_promotion():
+    task, program = IntegerSequence(FACTORIALS).task(), MACHINE.parse(FACTORIAL)
+    with jax.numpy_dtype_promotion("strict"):
+        state = MACHINE.reset(task)
+        jax.eval_shape(MACHINE.step, state, program[0], task)
+        assert MACHINE.steps_needed(state, task) == 64 + 8

@@ -2,21 +2,16 @@
 
 import os
 import re
-import warnings
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
 import jax
 import platformdirs
 
-from jaxals import InputError
+from jaxals import InputError, xla
 from jaxals.cli.report import reserve_standard_output
 
 MAX_CACHE_BYTES = 256 * 2**20
 _HEARTBEAT_TIMEOUT_SECONDS = 20
 _ADDRESS = re.compile(r"(\[[\w:.%]+\]|[\w.-]+):(?P<port>[0-9]{1,5})", re.ASCII)
-_CACHE_READ_WARNING = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
 
 
 def configure_compilation_cache() -> None:
@@ -25,31 +20,7 @@ def configure_compilation_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxals"))
         _set_default("jax_compilation_cache_max_size", MAX_CACHE_BYTES)
     _set_default("jax_persistent_cache_min_compile_time_secs", 0)
-    _discard_unreadable_cache_entries()
-
-
-def _discard_unreadable_cache_entries() -> None:
-    """JAX warns of a truncated entry and compiles again, but never overwrites the entry."""
-    show_warning = warnings.showwarning
-
-    def handle_warning(message: Warning | str, *arguments: Any, **keywords: Any) -> None:
-        match = re.match(_CACHE_READ_WARNING, str(message))
-        if not (match and _delete_cache_entries(match[1])):
-            show_warning(message, *arguments, **keywords)
-
-    warnings.filterwarnings("always", _CACHE_READ_WARNING)
-    warnings.showwarning = handle_warning  # type: ignore[assignment]
-
-
-def _delete_cache_entries(module_name: str) -> bool:
-    """Returns whether there were any. JAX's warning names the function, but not the entry."""
-    directory = Path(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
-    with suppress(OSError):
-        paths = [*directory.glob(f"{module_name}-*-cache")]
-        for path in paths:
-            path.unlink(missing_ok=True)
-        return bool(paths)
-    return False
+    xla.discard_unreadable_cache_entries()
 
 
 def initialize_hosts(coordinator: str | None, process_count: int, process_id: int) -> None:

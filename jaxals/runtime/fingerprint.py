@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxals import xla
 from jaxals.engine.lanes import get_program_fields
 from jaxals.engine.random_runs import log_random_runs
 from jaxals.engine.rules import Rules, trace_rules
@@ -92,7 +93,7 @@ def _contains_grammar(machine: Any) -> bool:
 
 
 def _get_build() -> str:
-    return _digest_source() + "-x64" * jax.enable_x64.value
+    return _digest_source() + "-x64" * xla.is_x64_enabled()
 
 
 @cache

@@ -4,11 +4,13 @@ import base64
 import json
 import zlib
 from dataclasses import asdict, replace
+from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import NDArray
 
 from jaxals.engine.frontier import Rows, partition_frontier
 from jaxals.engine.policies import Policy
@@ -21,11 +23,26 @@ def all_gather(value: Any) -> list[Any]:
     if jax.process_count() == 1:
         return [value]
     data = np.frombuffer(json.dumps(value).encode(), np.uint8)
-    sizes = np.asarray(multihost_utils.process_allgather(np.int32(len(data))))
+    sizes = _gather_array(np.array(len(data), np.int32))
     # Few distinct lengths mean few compilations.
     length = 16 ** max(3, -(-int(sizes.max()).bit_length() // 4))
-    parts = multihost_utils.process_allgather(np.pad(data, (0, length - len(data))))
+    parts = _gather_array(np.pad(data, (0, length - len(data))))
     return [json.loads(part[:size].tobytes()) for part, size in zip(parts, sizes, strict=True)]
+
+
+def _gather_array(array: NDArray[Any]) -> NDArray[Any]:
+    """[host, ...]"""
+    by_host, replicate = _create_gather()
+    stacked = jax.make_array_from_process_local_data(by_host, array[None])
+    return np.asarray(replicate(stacked).addressable_data(0))
+
+
+@cache
+def _create_gather() -> tuple[NamedSharding, Any]:
+    devices = [jax.local_devices(index)[0] for index in range(jax.process_count())]
+    mesh = Mesh(np.array(devices), ("host",))
+    replicate = jax.jit(lambda array: array, out_shardings=NamedSharding(mesh, PartitionSpec()))
+    return NamedSharding(mesh, PartitionSpec("host")), replicate
 
 
 def all_reduce_max(*values: int) -> list[int]:
