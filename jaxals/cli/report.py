@@ -15,9 +15,9 @@ _report_file: TextIO | None = None  # None stands for `sys.stdout`
 def reserve_standard_output() -> None:
     """Send all other output of this process and its children to standard error, until exit."""
     global _report_file
-    if sys.stdout is sys.__stdout__:
-        sys.stdout.flush()
-        _report_file = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    if (stream := sys.__stdout__) and stream is sys.stdout:
+        stream.flush()
+        _report_file = os.fdopen(os.dup(1), "w", encoding=stream.encoding)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
 

@@ -240,7 +240,8 @@ def search_multi_task(
     require_tasks(tasks)
     if max_phase is not None:
         require_between("max_phase", max_phase, 1, MAX_PHASE)
-    if isinstance(machine, OutputMachine) and machine.relax_task(tasks[0]) is not tasks[0]:
+    first_task = tasks[0]  # A table creates a new object for each access.
+    if isinstance(machine, OutputMachine) and machine.relax_task(first_task) is not first_task:
         # An undecided output matches any task, which the trie cannot express.
         machine.split_tasks(tasks)
         limits: Any = {"max_phase": max_phase, "max_steps": max_steps, "batch_size": batch_size}
