@@ -4,7 +4,6 @@ Packed values are tuples of uint32 scalars. Batched, each word is one flat array
 writing a field compiles to vector shifts and selects instead of gathers and scatters.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -39,10 +38,9 @@ def lookup(table: ArrayLike, index: ArrayLike) -> Array:
     return lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
 
 
-def read_element(array: Array, index: ArrayLike, axis_count: int = 1) -> Array:
-    """Index the first axes as one. Unlike `lookup`, it reads even a short vector from memory."""
-    array = array.reshape(math.prod(array.shape[:axis_count]), *array.shape[axis_count:])
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+def read_element(array: Array, index: ArrayLike) -> Array:
+    """Of the flattened array. Unlike `lookup`, it reads even a short vector from memory."""
+    return lax.dynamic_index_in_dim(array.ravel(), index, 0, False, allow_negative_indices=False)
 
 
 def write_row(index: ArrayLike, array: Array, value: Array) -> Array:

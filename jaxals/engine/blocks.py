@@ -21,7 +21,7 @@ from jax import Array, lax
 
 from jaxals import xla
 from jaxals.bits import lookup, write_row
-from jaxals.engine.interpreter import ONE, ZERO, Run, TokenArray
+from jaxals.engine.interpreter import ONE, ZERO, TokenArray
 from jaxals.engine.kernel import NO_STEPS, Cost, Counters, Kernel, KernelConfig, add_with_carry
 from jaxals.engine.lanes import Lane
 from jaxals.engine.policies import Row, scale_budget, split_budget
@@ -30,7 +30,7 @@ from jaxals.machine import RUNNING, SOLVED
 # A set of children is the bits of one word. LLVM unrolls shorter loops, and leaves them scalar.
 MASK_BITS = 32
 _CHILD_COUNT, _MAX_BLOCK_WORDS = 8, 2**13
-_MAX_SCREENED_WORDS, _MAX_SCREENED_COST = 16, 400
+_MAX_SCREENED_COST = 400
 _COUNT_SHIFT = 23  # One word holds the sum of the high halves of charges, and above it their count.
 
 
@@ -51,8 +51,7 @@ class BlockShape(NamedTuple):
         if (word_count + rules.language.cells) * MASK_BITS > _MAX_BLOCK_WORDS:
             return cls(MASK_BITS, 1)
         # Under `vmap` a step takes all its branches, and updates no array in place.
-        state_words = word_count - config.layout.program_fields.words
-        is_cheap = state_words <= _MAX_SCREENED_WORDS and rules.lane_cost <= _MAX_SCREENED_COST
+        is_cheap = rules.lane_cost <= _MAX_SCREENED_COST
         return cls(_CHILD_COUNT, MASK_BITS, "step" if is_cheap and not config.is_graded else None)
 
     @property
@@ -78,7 +77,6 @@ class Block(NamedTuple):
     tags: Array
     budgets: tuple[Array, Array]  # as `split_budget` gives them, and 0 where there is no child
     limits: Array
-    runs: Run | None  # after the first instruction, if screening has run it
     costs: Cost  # of the children that screening has decided
     scalar_masks: Array  # [word]: a bit for each child that must run by itself
     remaining_mask: Array  # a bit for each parent that has further children
@@ -86,7 +84,6 @@ class Block(NamedTuple):
 
 class _Screening(NamedTuple):
     instructions: Array  # of each child
-    runs: Run | None
     costs: Cost
     is_open: Array  # whether the run is at an open cell, and so may have children
     is_undecided: Array
@@ -122,10 +119,10 @@ def open_block(
     tokens, tags, budgets = lax.optimization_barrier(open_children(parents, offsets))
     limits, is_forking = _get_limits(kernel, budgets, phases_dropped), parents.own_token < 0
     is_child = is_scalar = budgets[0] > 0
-    instructions, runs, costs = ZERO, None, Cost(tags, tags)
+    instructions, costs = ZERO, Cost(tags, tags)
     if shape.screening:
         screen = _screen_step if shape.screening == "step" else _screen_tokens
-        instructions, runs, costs, is_open, is_undecided = screen(
+        instructions, costs, is_open, is_undecided = screen(
             kernel, parents.lane, programs, tokens, limits
         )
         can_fork = kernel.may_afford(least_cost, tags, costs.needed_limit, phases_dropped)
@@ -139,8 +136,7 @@ def open_block(
     is_cut = ~remains & (next_ranks < parents.end)
     unmet_steps = jnp.where(is_cut, parents.lane.min_total_steps, NO_STEPS).min()
     screened_count = child_counts.sum(dtype=np.uint32)
-    if runs is None:  # The others start again.
-        screened_count -= lax.population_count(scalar_masks).sum(dtype=np.uint32)
+    screened_count -= lax.population_count(scalar_masks).sum(dtype=np.uint32)
     reached_length = (parents.fills_last_cell & (child_counts > 0)).any()
     counters = counters._replace(
         runs=counters.runs + (child_counts * is_forking).sum(dtype=np.uint32),
@@ -148,7 +144,7 @@ def open_block(
         min_unmet_steps=lax.min(counters.min_unmet_steps, unmet_steps),
         reached_length=counters.reached_length | reached_length,
     )
-    children = tokens, tags, budgets, limits, runs, costs
+    children = tokens, tags, budgets, limits, costs
     return Block(parents, programs, *children, scalar_masks, _pack_bits(remains)[0]), counters
 
 
@@ -176,17 +172,17 @@ def _screen_step(
     """Run the first instruction of every child."""
     get_cell = kernel.config.rules.get_cell
 
-    def run_child(parent: Lane, token: Array, limit: Array) -> Run:
+    def run_child(parent: Lane, token: Array, limit: Array) -> tuple[Cost, Array]:
         run = kernel.interpreter.step(parent.program, kernel.start_run(parent, token), limit)
-        token = lax.select(get_cell(run.state) == get_cell(parent.state), token, run.token)
-        return run._replace(token=token, instructions=None)  # type: ignore[arg-type]
+        is_filled = (run.token >= 0) | (get_cell(run.state) == get_cell(parent.state))
+        # XLA repeats the step for each result, so two flags share one.
+        flags = lax.select(run.status == RUNNING, ONE + is_filled, ZERO)
+        return Cost(run.steps, run.min_total_steps), flags | 2 * jnp.int32(run.status == SOLVED)
 
     run_children = xla.separate_gathers(jax.vmap(jax.vmap(run_child), (None, 0, 0)))
-    runs = lax.optimization_barrier(run_children(parents, tokens, limits))
-    is_running, is_within_limit = runs.status == RUNNING, runs.min_total_steps <= limits
-    is_undecided = is_within_limit & (is_running & (runs.token >= 0) | (runs.status == SOLVED))
-    costs = Cost(runs.steps, runs.min_total_steps)
-    return _Screening(jnp.int32(1), runs, costs, is_running, is_undecided)
+    costs, flags = lax.optimization_barrier(run_children(parents, tokens, limits))
+    is_undecided = (flags == 2) & (costs.needed_limit <= limits)
+    return _Screening(jnp.int32(1), costs, flags == 1, is_undecided)
 
 
 def _screen_tokens(
@@ -199,29 +195,35 @@ def _screen_tokens(
     steps_needed = steps_needed[:, None]
     steps = lax.broadcast(parent.steps + instructions, tokens.shape)
     costs = Cost(steps, lax.max(parent.min_total_steps, steps + steps_needed))
-    return _Screening(instructions, None, costs, steps_needed > 0, steps_needed < 0)
+    return _Screening(instructions, costs, steps_needed > 0, steps_needed < 0)
 
 
 def charge_block(kernel: Kernel, block: Block, phases_dropped: Array, sums: Any) -> Any:
     """Add what each phase, run by itself, would spend on the children to `Counters[:3]`."""
     parents, zero = block.parents.lane, np.uint32(0)
+    phase_count = kernel.arguments.phase_count
+    has_resumed_run = (block.parents.own_token >= 0).any()  # It counts as no program.
     count_words = jnp.where(block.parents.own_token < 0, np.uint32(2**_COUNT_SHIFT), zero)
 
-    def charge_phase(index: Array, sums: Any) -> Any:
+    def charge_phase(carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+        index, sums, _ = carry
         limits = _get_limits(kernel, block.budgets, index)
         # An unused parent's bound may be 0, which is the limit where there is no child.
         is_tried = lax.max(parents.min_total_steps, ONE)[None] <= limits
         steps = block.costs.get_charge(limits, parents.steps[None])
         halves = steps & 0xFFFF, (steps >> 16) + count_words[None]
         low, high = (jnp.where(is_tried, half, zero).sum(dtype=np.uint32) for half in halves)
+        # Budgets only fall, so if a phase tries no child, no earlier one does.
+        goes_on = (index + 1 < phase_count) & ((high != 0) | has_resumed_run)
         high, count = high & 2**_COUNT_SHIFT - 1, high >> _COUNT_SHIFT
-        index = index.astype(np.uint32)
         stored_low, stored_high, programs = (lookup(array, index) for array in sums)
         total = add_with_carry((stored_low, stored_high), (low, zero))
         total = add_with_carry(total, (high << 16, high >> 16))
-        return tuple(map(partial(write_row, index), sums, (*total, programs + count)))
+        sums = tuple(map(partial(write_row, index), sums, (*total, programs + count)))
+        return index + 1, sums, goes_on
 
-    return lax.fori_loop(phases_dropped, kernel.arguments.phase_count, charge_phase, sums)
+    start = phases_dropped, sums, phases_dropped < phase_count
+    return lax.while_loop(lambda carry: carry[2], charge_phase, start)[1]
 
 
 def _pack_bits(flags: Array) -> Array:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -30,9 +29,9 @@ from jaxals.engine.kernel import (
 )
 from jaxals.engine.lanes import Lane, encode_row
 from jaxals.engine.policies import Policy
-from jaxals.machine import RUNNING, SOLVED, Task
+from jaxals.machine import RUNNING, SOLVED, State, Task
 
-_RAMP_SHIFT = 6  # A block takes one more parent for every 64 programs that the call has run.
+_RAMP_SHIFT = 3  # A block takes one more parent for every 8 programs that the call has run.
 
 
 class _Solutions(NamedTuple):
@@ -48,6 +47,7 @@ class _Loop(NamedTuple):
     row_count: Array
     solutions: _Solutions
     counters: Counters
+    marks: list[State]
 
 
 def run_depth_first(
@@ -72,7 +72,7 @@ def run_depth_first(
         rows = jnp.zeros((max_solutions + shape.size, stack.shape[1]), jnp.uint32)
 
         def can_continue(loop: _Loop) -> Array:
-            has_room = loop.row_count + shape.child_count <= len(stack)
+            has_room = loop.row_count + shape.size <= len(stack)
             has_room &= loop.solutions.count < max_solutions
             return (loop.row_count > 0) & (_get_quota(kernel, loop.counters) > 0) & has_room
 
@@ -81,11 +81,12 @@ def run_depth_first(
             abs(kernel.arguments.row_count),
             _Solutions(rows, zero, zero, zero, jnp.zeros(config.class_count, jnp.int32)),
             Counters.create(MAX_PHASE_COUNT * is_search, 0),
+            kernel.interpreter.create_marks(),
         )
         visit = partial(_visit_row, kernel)
         if is_search:
             visit = partial(_visit_block, kernel, shape, policy.table.find_least_cost())
-        stack, row_count, solutions, counters = lax.while_loop(can_continue, visit, start)
+        stack, row_count, solutions, counters, _ = lax.while_loop(can_continue, visit, start)
         counters = counters._replace(longest=solutions.longest, class_counts=solutions.class_counts)
         summary = row_count, zero, solutions.count, solutions.phases_dropped
         words = encode_row(summary, _get_quota(kernel, counters), kernel.step_cap, counters)
@@ -116,7 +117,7 @@ def _visit_row(kernel: Kernel, loop: _Loop) -> _Loop:
         token, tag = kernel.get_child(parent, row, own_token, rank)
         limit = kernel.get_limit(tag, ZERO)
         program = carry[0].fill(kernel.config.rules.get_cell(parent.state), token)
-        run, loop = _run_child(kernel, program, kernel.start_run(parent, token), limit, carry[1])
+        run, loop = _run_child(kernel, program, parent, token, limit, carry[1])
         return program, _finish_child(kernel, parent, own_token, token, tag, run, limit, loop)
 
     return lax.fori_loop(first, cut, run_child, (program, loop))[1]
@@ -129,8 +130,7 @@ def _visit_block(kernel: Kernel, shape: BlockShape, least_cost: Array, loop: _Lo
     rows = lax.dynamic_slice_in_dim(loop.stack, start.astype(np.uint32), parent_count)
     rows, stack = lax.optimization_barrier((rows, loop.stack))
     # A call's first blocks are narrow, so that a learned prior leads to its solution at once.
-    room = lax.div(len(stack) - loop.row_count, np.int32(2 * shape.child_count))
-    width = lax.min(room, (loop.counters.runs >> _RAMP_SHIFT).astype(np.int32))
+    width = (loop.counters.runs >> _RAMP_SHIFT).astype(np.int32)
     row_count = lax.max(start, loop.row_count - lax.max(width, ONE))
     indices = start + lax.iota(np.int32, parent_count)
     is_used = (row_count <= indices) & (indices < loop.row_count)
@@ -146,16 +146,11 @@ def _visit_block(kernel: Kernel, shape: BlockShape, least_cost: Array, loop: _Lo
         (costs, tokens, loop), index = carry, word_index * MASK_BITS + bit_index
         column = index & parent_count - 1
         token, tag, limit = (
-            read_element(array, index, 2) for array in (block.tokens, block.tags, block.limits)
+            read_element(array, index) for array in (block.tokens, block.tags, block.limits)
         )
         parent = kernel.layout.decode_row(lookup(rows, column))
         program = TokenArray(tokens, column).fill(kernel.config.rules.get_cell(parent.state), token)
-        run, starts = kernel.start_run(parent, token), np.True_
-        if block.runs is not None:
-            run = jax.tree.map(lambda leaf: read_element(leaf, index, 2), block.runs)
-            run = run._replace(instructions=jnp.int32(0))
-            starts = kernel.interpreter.can_step(run, limit)
-        run, loop = _run_child(kernel, program, run, limit, loop, starts)
+        run, loop = _run_child(kernel, program, parent, token, limit, loop)
 
         def finish_child(loop: _Loop) -> _Loop:
             parent = kernel.layout.decode_row(lookup(rows, column))
@@ -180,7 +175,7 @@ def _visit_block(kernel: Kernel, shape: BlockShape, least_cost: Array, loop: _Lo
         return _loop_over_bits(mask, partial(run_child, word_index), carry)
 
     stack, row_count = _loop_over_bits(block.remaining_mask, keep_parent, (stack, row_count))
-    loop = _Loop(stack, row_count, loop.solutions, counters.with_phases([()] * 3))
+    loop = loop._replace(stack=stack, row_count=row_count, counters=counters.with_phases([()] * 3))
     carry = Cost(*map(jnp.ravel, block.costs)), block.programs, loop
     word_count = np.uint32(len(block.scalar_masks))
     costs, _, loop = lax.fori_loop(np.uint32(0), word_count, run_children, carry)
@@ -205,13 +200,14 @@ def _loop_over_bits(mask: Array, body: Callable[[Array, Any], Any], start: Any) 
 
 
 def _run_child(
-    kernel: Kernel, program: TokenArray, run: Run, limit: Array, loop: _Loop, starts: Any = np.True_
+    kernel: Kernel, program: TokenArray, parent: Lane, token: Array, limit: Array, loop: _Loop
 ) -> tuple[Run, _Loop]:
     """Run a child until it ends, reaches an open cell or spends the quota."""
-    counters = loop.counters
-    run = kernel.interpreter.run_alone(program, run, limit, _get_quota(kernel, counters), starts)
+    run, counters = kernel.start_run(parent, token), loop.counters
+    quota = _get_quota(kernel, counters)
+    run, marks = kernel.interpreter.run_alone(program, run, limit, quota, loop.marks)
     instructions = counters.instructions + run.instructions.astype(jnp.uint32)
-    return run, loop._replace(counters=counters._replace(instructions=instructions))
+    return run, loop._replace(counters=counters._replace(instructions=instructions), marks=marks)
 
 
 def _finish_child(
@@ -250,6 +246,7 @@ def _finish_child(
         loop.row_count + is_kept,
         lax.cond(kernel.is_solution(ending), record_solution, lambda same: same, loop.solutions),
         counters,
+        loop.marks,
     )
 
 

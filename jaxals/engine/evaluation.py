@@ -155,9 +155,8 @@ def _run_sequentially(
     def run_program(tokens: Array) -> Outcomes:
         program = TokenArray.create(tokens)
         run = _start_run(interpreter, tokens, program)
-        run = interpreter.run_alone(
-            program, run, step_cap, _NO_LIMIT, interpreter.can_step(run, step_cap)
-        )
+        marks, starts = interpreter.create_marks(), interpreter.can_step(run, step_cap)
+        run, _ = interpreter.run_alone(program, run, step_cap, _NO_LIMIT, marks, starts)
         return _finish_run(interpreter, summarize, step_cap, run)
 
     def store_outcome(index: Array, outcomes: Outcomes) -> Outcomes:

@@ -124,10 +124,10 @@ class DepthFirstExecutor(Executor):
 
     def __init__(self, config: KernelConfig, device: Any) -> None:
         shape = BlockShape.choose(config)
-        self.max_rows = 2 * shape.size
+        self.max_rows = max(shape.size, 64)
         super().__init__(config, device)
         self._schedule = jit_on(device, run_depth_first, config, shape)
-        self._stack = np.zeros((self.max_rows + 3 * shape.size, self.row_width), np.uint32)
+        self._stack = np.zeros((4 * self.max_rows, self.row_width), np.uint32)
 
     @property
     def is_suspiciously_slow(self) -> bool:

@@ -18,7 +18,7 @@ from jaxals.machine import FAILED, MAX_STEPS, RUNNING, State, Status, Task
 LOOPS, OUT_OF_STEPS = np.int32(Status.LOOPS), np.int32(Status.OUT_OF_STEPS)
 INCOMPLETE, ILLEGAL = np.int32(Status.INCOMPLETE), np.int32(Status.ILLEGAL)
 ZERO, ONE = np.int32(0), np.int32(1)
-_CHECKSUM_WORDS = 4
+_CHECKSUM_WORDS, _UNLIKELY_CHECKSUM = 4, np.int32(0x6A09E667)
 _FIRST_ROUND = 8  # instructions
 _MAX_COMPARED_SIZE, _MAX_TWICE_MARKED_SIZE = 128, 16
 # XLA compiles no loop natively that copies 2 MB, so such a state gets no proof of a loop.
@@ -35,8 +35,10 @@ class Run(NamedTuple):
 
 
 class _Round(NamedTuple):
-    marks: list[tuple[State, Array]]  # states with their checksums, the latest first
+    number: Any  # and so how many of the marks are of this run
     end: Array  # as a count of instructions
+    marks: list[State]  # the latest first
+    checksums: list[Any]  # of the marks
 
 
 class TokenArray(NamedTuple):
@@ -84,6 +86,10 @@ def have_equal_bits(first: State, second: State) -> Array:
     differences = (convert_to_words(a) ^ convert_to_words(b) for a, b in pairs)
     words = (lax.reduce_or(each, range(each.ndim)) if each.ndim else each for each in differences)
     return reduce(lax.bitwise_or, words) == 0
+
+
+def _count_elements(state: State) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(state))
 
 
 def _saturate(steps: Array) -> Array:
@@ -168,56 +174,71 @@ class Interpreter(NamedTuple):
         status = lax.select((run.status == RUNNING) & (run.token < 0), waiting, run.status)
         return lax.select(run.min_total_steps > limit, OUT_OF_STEPS, status)
 
+    def create_marks(self) -> list[State]:
+        """Room for the states that `run_alone` compares a run with. Its content does not matter."""
+        state_type = self.rules.reset.result_type
+        size = _count_elements(state_type)
+        count = 0 if size >= _MIN_UNMARKED_SIZE else 1 + (size <= _MAX_TWICE_MARKED_SIZE)
+        return [jax.tree.map(lambda leaf: lax.full(leaf.shape, 0, leaf.dtype), state_type)] * count
+
     def run_alone(
-        self, program: Any, run: Run, limit: Array, max_instructions: Any, starts: Any = np.True_
-    ) -> Run:
+        self,
+        program: Any,
+        run: Run,
+        limit: Array,
+        max_instructions: Any,
+        marks: list[State],
+        starts: Any = np.True_,
+    ) -> tuple[Run, list[State]]:
         """If `starts`, step one run until it stops or has executed `max_instructions`.
 
-        A run that is back in the state with which one of its last rounds began never ends. Rounds
-        grow geometrically (Brent's method). The inner loop compares only checksums of states.
+        A run that is back in the state with which one of its last rounds ended never ends. Rounds
+        grow geometrically (Brent's method). The inner loop compares only checksums of states. Most
+        runs end in their first round, and so pass `marks` on without having written them.
         """
-        size = sum(leaf.size for leaf in jax.tree.leaves(run.state))
-        mark_count = 0 if size >= _MIN_UNMARKED_SIZE else 1 + (size <= _MAX_TWICE_MARKED_SIZE)
-        has_checksums = size <= _MAX_COMPARED_SIZE
+        size = _count_elements(run.state)
+        checksum_count = len(marks) * (size <= _MAX_COMPARED_SIZE)
 
-        def start_round(run: Run, earlier: _Round | None = None) -> _Round:
-            marks = [(run.state, self._compute_checksum(run.state) if has_checksums else ZERO)]
-            marks += earlier.marks if earlier else marks
-            length = lax.clamp(np.int32(_FIRST_ROUND), 2 * run.instructions, np.int32(2**29))
-            return _Round(marks[:mark_count], lax.min(run.instructions + length, max_instructions))
+        def check_marks(run: Run, current: _Round) -> tuple[Array, _Round, Array]:
+            for index, mark in enumerate(current.marks):
+                run = self.mark_loop(run, mark, current.number > index)
+            checksums = [self._compute_checksum(run.state) for _ in range(min(checksum_count, 1))]
+            following = _Round(
+                current.number + 1,
+                lax.min(3 * lax.min(run.instructions, np.int32(2**29)), max_instructions),
+                [run.state, *current.marks][: len(marks)],
+                [*checksums, *current.checksums][:checksum_count],
+            )
+            current = select_tree(run.instructions >= current.end, following, current)
+            return run.status, current, (run.status == RUNNING) & (run.instructions < current.end)
 
         def run_segment(carry: tuple[Run, _Round, Array]) -> tuple[Run, _Round, Array]:
             run, current, _ = carry
             # A large state is compared only as often as keeps that cheaper than the steps.
-            end = current.end if has_checksums else lax.min(current.end, run.instructions + size)
+            end = current.end if checksum_count else lax.min(current.end, run.instructions + size)
 
             def advance(pair: tuple[Run, Array]) -> tuple[Run, Array]:
                 run = self.step(program, pair[0], limit)
                 # `can_step` and the end of the segment, as signs, which takes fewer instructions
                 signs = -run.status | limit - run.min_total_steps | run.token
                 goes_on = signs | end - 1 - run.instructions >= 0
-                for _, checksum in current.marks[: mark_count * has_checksums]:
+                for checksum in current.checksums:
                     goes_on &= self._compute_checksum(run.state) != checksum
                 return run, goes_on
-
-            def check_marks(current: _Round) -> tuple[Array, _Round, Array]:
-                status = reduce(self.mark_loop, (state for state, _ in current.marks), run).status
-                is_over = run.instructions >= current.end
-                later = select_tree(is_over, start_round(run, current), current)
-                return status, later, (status == RUNNING) & (run.instructions < later.end)
 
             run, _ = lax.while_loop(lambda pair: pair[1], advance, (run, np.True_))
             status, current, goes_on = lax.cond(
                 self.can_step(run, limit),
-                check_marks,
+                partial(check_marks, run),
                 lambda current: (run.status, current, np.False_),
                 current,
             )
             return run._replace(status=status), current, goes_on
 
-        return lax.while_loop(lambda carry: carry[2], run_segment, (run, start_round(run), starts))[
-            0
-        ]
+        end = lax.min(np.int32(_FIRST_ROUND), max_instructions)
+        start = run, _Round(ZERO, end, marks, [_UNLIKELY_CHECKSUM] * checksum_count), starts
+        run, last, _ = lax.while_loop(lambda carry: carry[2], run_segment, start)
+        return run, last.marks
 
     def _compute_checksum(self, state: State) -> Array:
         """Of the cell and the first scalars, which nearly always differ; or else of all arrays."""
