@@ -10,7 +10,7 @@ __lazy_modules__ = [
     "jaxals.output_machine", "jaxals.priors.address", "jaxals.priors.context",
     "jaxals.priors.derivation", "jaxals.priors.interface", "jaxals.runtime.driver",
     "jaxals.solvers.census", "jaxals.solvers.multi_task", "jaxals.solvers.result",
-    "jaxals.solvers.sampling", "jaxals.solvers.search",
+    "jaxals.solvers.sampling", "jaxals.solvers.search", "jaxals.xla",
 ]  # fmt: skip
 
 import jaxals.bits
@@ -40,6 +40,7 @@ from jaxals.solvers.multi_task import search_multi_task
 from jaxals.solvers.result import Result, Solution
 from jaxals.solvers.sampling import Sampling, sample
 from jaxals.solvers.search import search, search_many
+from jaxals.xla import SpeedWarning
 
 __version__ = "0.3.0"
 
@@ -61,4 +62,5 @@ __all__ = [
     "ExpectedOutputs", "Mining", "MiningRound", "OutputMachine", "mine", "search_multi_task",
     # Long runs and errors
     "CheckpointError", "InputError", "Interrupted", "MachineError", "Progress", "RunOptions",
+    "SpeedWarning",
 ]  # fmt: skip

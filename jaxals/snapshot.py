@@ -9,7 +9,8 @@ import dis
 import hashlib
 import sys
 from enum import Enum
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
 from re import Pattern
 from types import (
     CodeType,
@@ -59,6 +60,13 @@ def digest_user_code(value: Any) -> str:
         return _Snapshot(is_portable=True).compute_digest(value)
     except RecursionError:
         return ""
+
+
+@cache
+def digest_source() -> str:
+    """A hash of the source of jaxals."""
+    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 
 def convert_to_numpy(array: Any) -> np.ndarray:

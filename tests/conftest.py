@@ -13,6 +13,8 @@ from jaxals.cli import main
 from jaxals.engine import executors, scheduler, tuning
 
 jax.config.update("jax_numpy_rank_promotion", "warn")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+os.environ["JAX_NUMPY_DTYPE_PROMOTION"] = "strict"  # for subprocesses
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 import jaxals
 from experiments.baselines import run_baseline
+from experiments.benchmark.sorting_machine import SortingMachine, sort_by_network
 from experiments.random_mazes import generate_corridor_maze, generate_scattered_maze
 from experiments.stack_machine import counting_ones
 from jaxals import machines
@@ -148,6 +150,11 @@ def build_turing_search(string: str) -> Workload:
     machine = machines.TuringMachine()
     search = partial(jaxals.search, machine, machine.task(string))
     return Workload(search, ("solve", "turing", string))
+
+
+def build_sorting_search(sort: Callable[[jax.Array], jax.Array]) -> Workload:
+    """No program reaches the target, so both sorts search the same phases."""
+    return Workload(partial(jaxals.search, SortingMachine(sort), np.int32(-1), max_phase=29))
 
 
 def build_busy_beaver_run() -> Workload:
@@ -306,6 +313,8 @@ def list_other_workloads(public_directory: Path | None) -> WorkloadFactories:
         "turing 01101001": partial(build_turing_search, "01101001"),
         "turing run, 5-state busy beaver": build_busy_beaver_run,
         "tutorial, search": lambda: Workload(partial(jaxals.search, *counting_ones())),
+        "sorting machine, jnp.sort": partial(build_sorting_search, jnp.sort),
+        "sorting machine, network": partial(build_sorting_search, sort_by_network),
         "learn seven-goals, 100 epochs": build_maze_learning,
         "sample seven-goals, 10^7 runs": build_maze_sampling,
     }

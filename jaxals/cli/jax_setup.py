@@ -2,12 +2,14 @@
 
 import os
 import re
+from pathlib import Path
 
 import jax
 import platformdirs
 
 from jaxals import InputError, xla
 from jaxals.cli.report import reserve_standard_output
+from jaxals.engine import trace_cache
 
 MAX_CACHE_BYTES = 256 * 2**20
 _HEARTBEAT_TIMEOUT_SECONDS = 20
@@ -21,6 +23,10 @@ def configure_compilation_cache() -> None:
         _set_default("jax_compilation_cache_max_size", MAX_CACHE_BYTES)
     _set_default("jax_persistent_cache_min_compile_time_secs", 0)
     xla.discard_unreadable_cache_entries()
+    settings = jax.config.values
+    directory = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
+    is_local = directory and "://" not in directory
+    trace_cache.set_directory(Path(directory, "jaxals-traces") if is_local else None)
 
 
 def initialize_hosts(coordinator: str | None, process_count: int, process_id: int) -> None:

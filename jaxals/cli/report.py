@@ -58,6 +58,11 @@ def print_report(fields: Fields, as_json: bool, preamble: str | None = None) -> 
         print_text(f"{name:{width}}" + text.rstrip().replace("\n", "\n" + " " * width))
 
 
+def get_schedule_fields(result: Any) -> Fields:
+    reason = {"schedule_reason": result.schedule_reason} if result.schedule_reason else {}
+    return {"schedule": result.schedule} | reason
+
+
 def get_timing_fields(timed: Any) -> Fields:
     return {"seconds": timed.seconds, "compile_seconds": timed.compile_seconds}
 

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from jaxals import xla
 from jaxals.bits import lookup, read_element, write_row
+from jaxals.engine import trace_cache
 from jaxals.engine.blocks import MASK_BITS, BlockShape, charge_block, open_block
 from jaxals.engine.interpreter import INCOMPLETE, ONE, ZERO, Run, TokenArray
 from jaxals.engine.kernel import (
@@ -92,7 +93,20 @@ def run_depth_first(
         words = encode_row(summary, _get_quota(kernel, counters), kernel.step_cap, counters)
         return stack, solutions.rows, words
 
-    return xla.compile_natively(run)(stack, arguments, task, policy)
+    rules, native = config.rules, xla.compile_natively(run)
+    # The digest covers neither host code nor a `screen_tokens` from outside jaxals.
+    module = getattr(rules.screen_tokens, "__module__", "") if rules.screen_tokens else "jaxals."
+    if rules.runtime_operation or not module.startswith("jaxals."):
+        return native(stack, arguments, task, policy)
+    identity = (
+        rules.digest,
+        rules.language.digest,
+        config[1:],
+        shape,
+        type(policy),
+        type(policy.table),
+    )
+    return trace_cache.call_cached(native, repr(identity), stack, arguments, task, policy)
 
 
 def _get_quota(kernel: Kernel, counters: Counters) -> Array:

@@ -89,15 +89,17 @@ class Scheduler:
         """How many phases the pass can account for."""
         return self.narrow.phase_count if self.is_at_root else WIDE_PHASE_COUNT
 
-    def describe_schedule(self) -> tuple[str, str | None]:
-        """The schedule of a large pass, and the reason if it is not the fastest of the device."""
-        if self._is_depth_first_only():
-            operation = self.config.rules.runtime_operation
-            return "depth-first", operation and f"the machine's {operation} runs on the host"
-        if self._devices[0].platform != "cpu":
-            return "lockstep", None
-        reason = "batch_size is set" if self._batch_size else None
-        return "lockstep", reason or tuning.find_lockstep_reason(self.config.rules)
+    def describe_schedule(self, other_reason: str | None = None) -> dict[str, Any]:
+        """A result's `schedule`, which is that of a large pass, and its `schedule_reason`."""
+        rules, reason = self.config.rules, None
+        if is_depth_first := self._is_depth_first_only():
+            reason = rules.runtime_operation and tuning.NOT_NATIVE.format(rules.runtime_operation)
+        elif self._devices[0].platform == "cpu":
+            reason = "batch_size is set" if self._batch_size else tuning.find_lockstep_reason(rules)
+        return {
+            "schedule": "depth-first" if is_depth_first else "lockstep",
+            "schedule_reason": "; ".join(filter(None, [other_reason, reason])) or None,
+        }
 
     def copy_frontier(self) -> Rows | None:
         """All the work that is left, or None if the pass has not begun."""
@@ -147,6 +149,7 @@ class Scheduler:
         """Work for a fraction of a second. The work of a pass's first call is deterministic."""
         arguments = KernelArguments(0, 0, 0, 0, phase, phase_count, *self._constants)
         report = self._run_slice(policy, arguments)
+        self._verify_native_loops()
         if self.config.resumes_solutions and report.solutions:
             self.add_rows(self.decode_solutions(report).create_resumed_rows())
         return report
@@ -155,7 +158,6 @@ class Scheduler:
         with guard_device_calls():
             if self.is_at_root:
                 return self._run_root(policy, arguments)
-            self._verify_native_loops()
             is_wide = self._should_go_wide()
             if is_wide and not self.wide:
                 self.wide = self._create_wide_executors()

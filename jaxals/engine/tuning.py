@@ -11,6 +11,7 @@ from jaxals.engine.rules import Rules
 from jaxals.engine.tile import LANES_PER_MASK, BurstShape
 
 MAX_BATCH_SIZE = 2**22
+NOT_NATIVE = "XLA compiles no native loop around the machine's {}"
 
 
 class Tuning(NamedTuple):
@@ -93,7 +94,7 @@ def find_lockstep_reason(rules: Rules) -> str | None:
     if rules.runtime_operation and xla.has_scalar_callback(rules.equations):
         return None  # In lockstep, every idle lane would call the host too.
     if rules.runtime_operation:
-        return f"XLA compiles no native loop around the machine's {rules.runtime_operation}"
+        return NOT_NATIVE.format(rules.runtime_operation)
     return None if xla.has_native_loops() else f"jax {jax.__version__} compiles no native loops"
 
 

@@ -9,8 +9,6 @@ import dataclasses
 import hashlib
 import sys
 from collections.abc import Mapping
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -22,7 +20,7 @@ from jaxals.engine.random_runs import log_random_runs
 from jaxals.engine.rules import Rules, trace_rules
 from jaxals.language import OPEN
 from jaxals.machine import Machine, Task, is_grammar
-from jaxals.snapshot import convert_to_numpy, digest_user_code, get_attributes
+from jaxals.snapshot import convert_to_numpy, digest_source, digest_user_code, get_attributes
 from jaxals.tasks import convert_task
 
 _PROBE_RUNS, _PROBE_LENGTH = 256, 128
@@ -93,14 +91,8 @@ def _contains_grammar(machine: Any) -> bool:
 
 
 def _get_build() -> str:
-    return _digest_source() + "-x64" * xla.is_x64_enabled()
-
-
-@cache
-def _digest_source() -> str:
     """A built-in machine's trace may change with any change to jaxals."""
-    paths = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
+    return digest_source() + "-x64" * xla.is_x64_enabled()
 
 
 def _list_scalar_fields(machine: Any) -> list[Any]:

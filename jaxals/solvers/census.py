@@ -58,6 +58,8 @@ class Census:
         compile_seconds: Wall time of tracing and compilation.
         groups: The number of solutions for each value of `group_by`.
         kept: The solutions that `keep` asked for.
+        schedule: What ran the programs: "depth-first" or "lockstep".
+        schedule_reason: If that is not the fastest way on this device, the reason; else None.
     """
 
     complete: bool
@@ -70,6 +72,8 @@ class Census:
     compile_seconds: float
     groups: dict[Any, int] = field(repr=False)
     kept: list[CensusSolution] = field(repr=False)
+    schedule: str | None = field(default=None, repr=False)
+    schedule_reason: str | None = field(default=None, repr=False)
 
 
 class _CensusJob:
@@ -180,6 +184,7 @@ class _CensusJob:
                 for program, *rest in kept
             ],
             **self.counts,
+            **self.scheduler.describe_schedule(),
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -117,6 +117,8 @@ class LevinSearch:
     that ends with more reward than that.
     """
 
+    top_down_reason: str | None = None  # why a grammar is not searched bottom-up
+
     def __init__(
         self,
         rules_cache: RulesCache,
@@ -313,6 +315,7 @@ class LevinSearch:
             instructions=statistics.instructions,
             seconds=stopwatch.seconds,
             compile_seconds=stopwatch.compile_seconds,
+            **self.scheduler.describe_schedule(self.top_down_reason),
             **fields,
         )
         return result.disclose_undecided(*self.undecided, self._top_k) if self.undecided else result

@@ -170,6 +170,8 @@ class _MultiTaskSearch:
         }
         limits = ("max_phase" if self.is_done else "time",)
 
+        schedule = self._scheduler.describe_schedule()
+
         @cache  # Unsolved tasks share their result.
         def create_result(index: int | None, machine_limits: str | None) -> Result:
             best, phase = None if index is None else self._best[index], statistics.settled
@@ -187,7 +189,7 @@ class _MultiTaskSearch:
             end = phase + -phase % _STRIDE
             fields["search_steps"] = sum(statistics.steps[:end])
             fields["programs"] = sum(statistics.programs[:end])
-            return Result(self._machine, phase=phase, **common, **fields)
+            return Result(self._machine, phase=phase, **common, **schedule, **fields)
 
         return [
             create_result(index if index in self._best else None, machine_limits)

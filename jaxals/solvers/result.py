@@ -64,6 +64,8 @@ class _StoredResult(TypedDict):
     machine_limits: NotRequired[str | None]
     undecided_kt: NotRequired[float]
     undecided_reason: NotRequired[str]
+    schedule: NotRequired[str]
+    schedule_reason: NotRequired[str]
     runners_up: NotRequired[list[_StoredSolution]]
 
 
@@ -96,6 +98,8 @@ class Result:
             were asked for, `limits` says why.
         undecided_kt: With "undecided" in `limits`, a lower bound on the Kt of those programs.
         undecided_reason: What prevented the decision, such as "overflow" or "division by zero".
+        schedule: What ran the programs: "depth-first" or "lockstep", or "bottom-up".
+        schedule_reason: If that is not the fastest way on this device, the reason; else None.
     """
 
     machine: Machine = field(repr=False)
@@ -117,6 +121,8 @@ class Result:
     runners_up: tuple[Solution, ...] = field(default=(), repr=False)
     undecided_kt: float | None = field(default=None, repr=False)
     undecided_reason: str | None = field(default=None, repr=False)
+    schedule: str | None = field(default=None, repr=False)
+    schedule_reason: str | None = field(default=None, repr=False)
 
     @property
     def solved(self) -> bool:
@@ -205,8 +211,9 @@ class Result:
         """Plain data, with the program both as text and as `tokens`."""
         tokens = None if self.program is None else self.program.tolist()
         plain = {name: getattr(self, name) for name in _PLAIN_FIELDS} | {"limits": [*self.limits]}
-        if self.undecided_reason is None:
-            del plain["undecided_kt"], plain["undecided_reason"]
+        for name in "undecided_kt", "undecided_reason", "schedule", "schedule_reason":
+            if plain[name] is None:
+                del plain[name]
         if self.runners_up:
             plain["runners_up"] = [
                 {"tokens": each.program.tolist(), "kt": each.kt, "steps": each.steps}

@@ -59,6 +59,8 @@ class Sampling:
         seconds: Wall time, without compilation.
         compile_seconds: Wall time of tracing and compilation.
         samples: The solutions that `keep` asked for.
+        schedule: What ran the programs: "depth-first" or "lockstep".
+        schedule_reason: If that is not the fastest way on this device, the reason; else None.
     """
 
     runs: int
@@ -67,6 +69,8 @@ class Sampling:
     seconds: float
     compile_seconds: float
     samples: list[Sample] = field(repr=False)
+    schedule: str | None = field(default=None, repr=False)
+    schedule_reason: str | None = field(default=None, repr=False)
 
 
 class _Settings(NamedTuple):
@@ -142,7 +146,8 @@ class _SamplingJob:
             solution = run, program, machine.format(program), steps, probability
             samples.append(Sample(*solution, limit, self._get_limit_probability(limit)))
         totals = counts["runs"], counts["solutions"], counts["instructions"]
-        return Sampling(*totals, stopwatch.seconds, stopwatch.compile_seconds, samples)
+        seconds = stopwatch.seconds, stopwatch.compile_seconds
+        return Sampling(*totals, *seconds, samples, **self.scheduler.describe_schedule())
 
     def _get_limit_probability(self, limit: int) -> float:
         doublings = (-(-limit // self.settings.min_steps) - 1).bit_length()

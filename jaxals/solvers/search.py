@@ -139,6 +139,7 @@ def _create_job(
     def create_top_down(max_phase: int) -> LevinSearch:
         return LevinSearch(rules_cache, task, prior, limits._replace(max_phase=max_phase))
 
+    obstacle = None
     if method == "bottom-up" or (method == "auto" and is_grammar(machine)):
         if not (obstacle := find_obstacle(machine, prior, limits)):
             arguments = machine, task, prior, limits, first, max_memory
@@ -147,7 +148,9 @@ def _create_job(
             return BottomUpSearch(*arguments)
         if method == "bottom-up":
             raise InputError(f"bottom-up search needs {obstacle}")
-    return (FirstSolutionSearch if first else LevinSearch)(rules_cache, task, prior, limits)
+    job = (FirstSolutionSearch if first else LevinSearch)(rules_cache, task, prior, limits)
+    job.top_down_reason = obstacle and f"bottom-up search needs {obstacle}"
+    return job
 
 
 def _list_settings(jobs: Sequence[Any], priors: Any, limits: Limits, first: bool) -> dict[str, Any]:

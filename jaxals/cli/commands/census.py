@@ -4,7 +4,7 @@ import jaxals
 from jaxals.cli import options
 from jaxals.cli.invocation import LongInvocation
 from jaxals.cli.problem import Problem
-from jaxals.cli.report import get_timing_fields, print_report
+from jaxals.cli.report import get_schedule_fields, get_timing_fields, print_report
 
 _REPORTED_ATTRIBUTES = "complete", "programs", "solutions", "longest", "runs", "instructions"
 
@@ -26,6 +26,7 @@ def count_solutions(
 
 def print_census(census: jaxals.Census, as_json: bool) -> None:
     fields = {name: getattr(census, name) for name in _REPORTED_ATTRIBUTES}
+    fields |= get_schedule_fields(census)
     fields["kept"] = [
         {"program": solution.text, "steps": solution.steps, "programs": solution.programs}
         for solution in census.kept

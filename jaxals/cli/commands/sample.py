@@ -8,7 +8,7 @@ import jaxals
 from jaxals.cli import options
 from jaxals.cli.invocation import LongInvocation
 from jaxals.cli.problem import Problem
-from jaxals.cli.report import Fields, get_timing_fields, print_report
+from jaxals.cli.report import Fields, get_schedule_fields, get_timing_fields, print_report
 
 
 def sample_programs(
@@ -41,6 +41,7 @@ def sample_programs(
         entry |= {"program": sample.text, "status": status}
         samples.append(entry | case.get_report_fields(sample.program))
     fields = {"runs": sampling.runs, "solutions": sampling.solutions, "samples": samples}
+    fields |= get_schedule_fields(sampling)
     table = _format_samples(samples) if samples else None
     print_report(fields | get_timing_fields(sampling), invocation.as_json, table)
     return sampling.solutions > 0 and {entry["status"] for entry in samples} != {"refuted"}

@@ -349,6 +349,7 @@ class BottomUpSearch:
             instructions=self._count_runs(),
             seconds=stopwatch.seconds,
             compile_seconds=stopwatch.compile_seconds,
+            schedule="bottom-up",
             **fields,
         )
         return result.disclose_undecided(*state.undecided) if state.undecided else result
