@@ -508,9 +508,9 @@ def verify_native_loops(device: Any) -> None:
 
     def measure_seconds(function: Callable[[Array], Array]) -> float:
         compiled, times = jit(function, device, CPU_OPTIONS), []
-        for _ in range(4):
+        for _ in range(3):
             start_time = time.perf_counter()
-            compiled(np.int32(4000)).block_until_ready()
+            compiled(np.int32(2000)).block_until_ready()
             times.append(time.perf_counter() - start_time)
         return min(times)
 

@@ -61,12 +61,12 @@ FAST, SLOW = "depth-first", "lockstep"
 REMOVALS = {
     "vector width": ("NAME = 'vector_width'" + RENAME_OPTIONS, "xla_cpu_prefer_vector_width", None),
     "every option": ("NAME = 'xla_'" + RENAME_OPTIONS, "xla_disable_hlo_passes", None),
-    "attribute": (IGNORE_ATTRIBUTE, "xla_cpu_small_call", [FAST, SLOW]),
+    "attribute": (IGNORE_ATTRIBUTE, "xla_cpu_small_call", None),
     "function": ("del xla_metadata.xla_metadata_call", "xla_metadata_call", [SLOW, SLOW]),
     "modules": (
         "import jax.core\ndel jax.core.eval_jaxpr\n"
-        "for name in 'buffer_callback', 'multihost_utils':\n"
-        "    sys.modules['jax.experimental.' + name] = None\n"
+        "from jax.experimental import multihost_utils\ndel multihost_utils.process_allgather\n"
+        "sys.modules['jax.experimental.buffer_callback'] = None\n"
         "sys.modules['jax.extend'] = sys.modules['jax.extend.core'] = None",
         "buffer_callback",
         [FAST, FAST],

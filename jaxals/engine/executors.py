@@ -35,7 +35,7 @@ from jaxals.errors import InputError
 TOO_LARGE = "the batch does not fit in memory: lower batch_size (--batch-size)"
 _WINDOW_ROWS = 2**8, 2**14  # Rows travel in windows of fixed sizes, so that nothing recompiles.
 _MIN_QUOTA, _CHEAP_LANE_COST, _FIRST_CALL_SECONDS = 16, 2**12, 0.05
-_MIN_NATIVE_RATE = 10**6
+_MIN_NATIVE_RATE, _MIN_TELLING_SECONDS = 4e6, 0.01
 
 
 @dataclass
@@ -57,6 +57,7 @@ class Executor(ABC):
     max_rows: int  # how many it takes at a time
     first_quota: int  # the most for a pass's first call
     max_quota: int
+    has_been_slow = False  # as a loop is that XLA has not compiled natively
     cheap_program_count: int  # a pass of this size costs little more than an empty one
 
     def __init__(self, config: KernelConfig, device: Any) -> None:
@@ -84,11 +85,12 @@ class Executor(ABC):
         stopwatch, speed = Stopwatch(), self._speed
         summary, report, left = self._call(rows, arguments, inputs)
         spent = (arguments.step_quota - summary.step_quota) % 2**32
-        rate = spent / max(stopwatch.seconds, 1e-6)
+        rate = spent / (seconds := max(stopwatch.seconds, 1e-6))
         # A call that ends early is mostly overhead, so it shows only a lower bound.
         is_full = spent >= arguments.step_quota
         speed.steps_per_second = rate if is_full else max(rate, speed.steps_per_second)
         speed.max_spent_quota = max(speed.max_spent_quota, spent)
+        self.has_been_slow |= rate < _MIN_NATIVE_RATE and seconds > _MIN_TELLING_SECONDS
         return report, left
 
     @abstractmethod
@@ -128,12 +130,6 @@ class DepthFirstExecutor(Executor):
         super().__init__(config, device)
         self._schedule = jit_on(device, run_depth_first, config, shape)
         self._stack = np.zeros((4 * self.max_rows, self.row_width), np.uint32)
-
-    @property
-    def is_suspiciously_slow(self) -> bool:
-        """Whether its rate is that of a loop that XLA has not compiled natively."""
-        speed = self._speed
-        return speed.max_spent_quota >= 2**10 and speed.steps_per_second < _MIN_NATIVE_RATE
 
     def _call(
         self, rows: Rows | None, arguments: KernelArguments, inputs: Any

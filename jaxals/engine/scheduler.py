@@ -181,10 +181,12 @@ class Scheduler:
     def _verify_native_loops(self) -> None:
         """Move to lockstep if XLA turns out to ignore the request for native loops."""
         narrow = self.narrow
-        if isinstance(narrow, DepthFirstExecutor) and narrow.is_suspiciously_slow:
+        has_been_slow = any(executor.has_been_slow for executor in (narrow, *self.wide))
+        if has_been_slow and isinstance(narrow, DepthFirstExecutor):
             xla.verify_native_loops(narrow.device)
             if tuning.find_lockstep_reason(self.config.rules):
-                self.narrow, self.wide = self._create_narrow_executor(), []
+                self.suspend()
+                self.narrow = self._create_narrow_executor()
 
     def _run_root(self, policy: Policy, arguments: KernelArguments) -> Report:
         narrow = self.narrow
