@@ -76,7 +76,9 @@ def evaluate(
     sizes = tuning.get_tuning(device)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
         # The caller's `jit` lacks the compiler options that a native loop needs.
-        return _run_programs_jitted(rules, sizes._replace(evaluates_sequentially=False), *arguments)
+        sizes = sizes._replace(evaluates_sequentially=False)
+        with jax.numpy_dtype_promotion("standard"):
+            return _run_programs_jitted(rules, sizes, *arguments)
     thread_count = 1
     if device.platform == "cpu" and programs.ndim > 1:
         thread_count = len(programs) // _MIN_PROGRAMS_PER_THREAD

@@ -53,7 +53,7 @@ def _log_runs(rules: Rules, length: int, task: Task, programs: Array, keys: Arra
         offered = jnp.asarray(language.legal)[cell] & jnp.asarray(language.menus)[menu]
         counts = offered.astype(jnp.uint32).cumsum(dtype=jnp.uint32)
         draw = hash_counter(key, index) % jnp.maximum(counts[-1], 1)
-        drawn = select_token(counts - offered, jnp.int32(0), draw)
+        drawn = select_token(counts - offered.astype(jnp.uint32), jnp.int32(0), draw)
         token = jnp.where(program[cell] == OPEN, drawn, program[cell])
         is_executed = is_alive & (cell >= 0) & (cell < language.cells)
         is_executed &= (program[cell] != OPEN) | offered.any()

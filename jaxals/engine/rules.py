@@ -256,7 +256,7 @@ def _trace(machine: Machine, structure: Any, types: Any) -> Rules:
         state, status, cost = run_checked_step(machine, join_state(state_type, state), token, task)
         return split_state(state), status, cost
 
-    with jax.disable_jit(False):
+    with jax.disable_jit(False), jax.numpy_dtype_promotion("standard"):
         functions = [_TracedFunction(reset, task)]
         state = functions[0].result_type
         functions += [

@@ -6,7 +6,7 @@ a part that the ant never reaches, or in how a row of turns reaches its heading.
 """
 
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache, reduce
+from functools import cache, cached_property, lru_cache, partial, reduce
 from typing import Any, NamedTuple, Unpack
 
 import jax.numpy as jnp
@@ -78,43 +78,34 @@ class _Outlines(Machine):
     def step(
         self, state: _OutlineState, token: Array, task: AntTask
     ) -> tuple[_OutlineState, Array, Array]:
-        item, cell, annotations = token >> 1, self.cell(state), state.annotations
+        item, annotation = token >> 1, self._annotations.get(state.annotations, self.cell(state))
         ant, sees_food = state.ant.act(item, task)
-        annotation, tests = self._annotations.get(annotations, cell), item == IF_FOOD
-
-        inputs = token, state._replace(ant=None)
-
-        def assign_cells() -> tuple[Array, Array, Words]:
-            # Whatever a branch takes from outside is stored at every step, so this starts anew.
-            token, state = lax.optimization_barrier(inputs)
-            item, more, cell, annotations = (
-                token >> 1,
-                token & 1,
-                self.cell(state),
-                state.annotations,
-            )
-            annotation, tests = self._annotations.get(annotations, cell), item == IF_FOOD
-            free = state.control >> 8 & 255
-            onward = jnp.where(more, free, annotation & _LINK)
-            follower = annotation & _LINK | ~annotation & _PAIRED
-            follower |= jnp.where((item == LEFT) | (item == RIGHT), _AFTER_TURN, 0)
-            # A write that does not apply goes to the cell itself, whose annotation is written last.
-            written = self._annotations.set(annotations, jnp.where(more > 0, free, cell), follower)
-            for offset in (more, more + 1):
-                written = self._annotations.set(
-                    written, jnp.where(tests, free + offset, cell), onward
-                )
-            own = annotation & ~_LINK | _READ | jnp.where(tests, free + more, onward)
-            growth = (more + 2 * tests << 8) - (
-                _count_added_nodes(item, more, annotation >> 5 & 1) << 16
-            )
-            return own, state.control + growth, self._annotations.set(written, cell, own)
-
         annotation, control, annotations = lax.cond(
-            annotation < _READ, assign_cells, lambda: (annotation, state.control, annotations)
+            annotation < _READ,
+            partial(self._assign_cells, state._replace(ant=None), token),  # type: ignore[arg-type]
+            lambda: (annotation, state.control, state.annotations),
         )
-        control = (control & ~255) + (annotation & _LINK) + (tests & ~sees_food)
+        control = (control & ~255) + (annotation & _LINK) + ((item == IF_FOOD) & ~sees_food)
         return _OutlineState(ant, control, annotations), *ant.get_status_and_cost(item)
+
+    def _assign_cells(self, state: _OutlineState, token: Array) -> tuple[Array, Array, Words]:
+        """The cell's annotation, the control word and all annotations, after its first reading."""
+        # What a branch shares with the rest of the step is stored in every step, so it shares none.
+        state, token = lax.optimization_barrier((state, token))
+        item, more, cell, fields = token >> 1, token & 1, self.cell(state), self._annotations
+        annotation, tests = fields.get(state.annotations, cell), item == IF_FOOD
+        free = state.control >> 8 & 255
+        onward = jnp.where(more, free, annotation & _LINK)
+        follower = annotation & _LINK | ~annotation & _PAIRED
+        follower |= jnp.where((item == LEFT) | (item == RIGHT), _AFTER_TURN, 0)
+        # A write that does not apply goes to the cell itself, whose annotation is written last.
+        written = fields.set(state.annotations, jnp.where(more > 0, free, cell), follower)
+        for offset in (more, more + 1):
+            written = fields.set(written, jnp.where(tests, free + offset, cell), onward)
+        own = annotation & ~_LINK | _READ | jnp.where(tests, free + more, onward)
+        added_nodes = _count_added_nodes(item, more, annotation >> 5 & 1)
+        control = state.control + (more + 2 * tests << 8) - (added_nodes << 16)
+        return own, control, fields.set(written, cell, own)
 
     def steps_needed(self, state: _OutlineState, task: AntTask) -> Array:
         return state.ant.pellets_left

@@ -333,7 +333,7 @@ def _get_legal_range(kind: Array, allocated: Array, size: Array) -> tuple[Array,
 
 
 def _count_arguments(kinds: Array) -> Array:
-    return (kinds > 0).astype(jnp.int32) + (kinds > 0o7) + (kinds > 0o77)
+    return (kinds > 0).astype(jnp.int32) + jnp.int32(kinds > 0o7) + jnp.int32(kinds > 0o77)
 
 
 def _choose(key: Array, cases: Mapping[int, ArrayLike], otherwise: ArrayLike) -> Array:
