@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -34,8 +34,25 @@ class Solver(StrEnum):
 
 class Outcome(NamedTuple):
     program: str | None
-    total_seconds: float  # with start-up: wall time for jaxals, and CPU time for cvc5
+    cpu_seconds: float  # of all threads, with start-up and compilation
+    wall_seconds: float  # likewise
     search_seconds: float | None  # without start-up and compilation; cvc5 does not report it
+
+
+def start_clocks(scope: int) -> Callable[[], tuple[float, float]]:
+    """A function that returns the CPU seconds of a `resource` scope, and wall seconds, from now."""
+
+    def read_clocks() -> tuple[float, float]:
+        usage = resource.getrusage(scope)
+        return usage.ru_utime + usage.ru_stime, time.perf_counter()
+
+    start_cpu, start_wall = read_clocks()
+
+    def measure_seconds() -> tuple[float, float]:
+        cpu, wall = read_clocks()
+        return cpu - start_cpu, wall - start_wall
+
+    return measure_seconds
 
 
 def convert_to_version_2(text: str) -> list[Node]:
@@ -66,7 +83,7 @@ def confirm_solution(text: str, program: str) -> bool:
 
 def solve_with_command(file: Path, time_limit: float, cache_directory: str) -> Outcome:
     options = ["--first", "--json", "--time-limit", str(time_limit)]
-    start_time = time.perf_counter()
+    measure_seconds = start_clocks(resource.RUSAGE_CHILDREN)
     process = subprocess.run(
         [sys.executable, "-m", "jaxals", "solve", "sygus", file, *options],
         env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache_directory},
@@ -76,44 +93,40 @@ def solve_with_command(file: Path, time_limit: float, cache_directory: str) -> O
     if not process.stdout:
         raise RuntimeError(f"jaxals ended with exit code {process.returncode} on {file}")
     report = json.loads(process.stdout)
-    return Outcome(report["program"], time.perf_counter() - start_time, report["seconds"])
+    return Outcome(report["program"], *measure_seconds(), report["seconds"])
 
 
 def solve_with_library(file: Path, time_limit: float) -> Outcome:
-    start_time, sygus = time.perf_counter(), Sygus.read(file)
+    measure_seconds, sygus = start_clocks(resource.RUSAGE_SELF), Sygus.read(file)
     result = jaxals.search(sygus.machine, sygus.task(), first=True, time_limit=time_limit)
-    return Outcome(result.text, time.perf_counter() - start_time, result.seconds)
-
-
-def get_child_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    return Outcome(result.text, *measure_seconds(), result.seconds)
 
 
 def solve_with_cvc5(file: Path, time_limit: float) -> Outcome:
-    """cvc5 has one thread. Its limit and time are in CPU seconds, so other load costs it none."""
+    """cvc5 has one thread. Its limit is in CPU seconds, so that other load takes none of it."""
     text = "\n".join(map(str, convert_to_version_2(read_text(file))))
     script = f'ulimit -c 0; ulimit -S -t {math.ceil(time_limit)}; exec "$@"'
     command = ["sh", "-c", script, "sh", sys.executable, "-m", "experiments.cvc5_solver"]
-    start_seconds = get_child_cpu_seconds()
+    measure_seconds = start_clocks(resource.RUSAGE_CHILDREN)
     process = subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=False)
-    seconds, output = get_child_cpu_seconds() - start_seconds, process.stdout
+    seconds, output = measure_seconds(), process.stdout
     if process.returncode != -signal.SIGXCPU:
         process.check_returncode()
     # The answer is a list with one define-fun, or a word such as `infeasible`.
     answers = [node.items[0].items[-1] for node in parse_nodes(output) if node.items]
-    return Outcome(str(answers[0]) if answers else None, seconds, None)
+    return Outcome(str(answers[0]) if answers else None, *seconds, None)
 
 
 def summarize_outcomes(solver: Solver, outcomes: Sequence[Outcome]) -> list[list[object]]:
     solved = [each for each in outcomes if each.program]
     rows: list[list[object]] = [
         ["solved, and confirmed by cvc5", f"{len(solved)} of {len(outcomes)}"],
-        ["total seconds, solved files", f"{sum(each.total_seconds for each in solved):.2f}"],
+        ["CPU seconds, solved files", f"{sum(outcome.cpu_seconds for outcome in solved):.2f}"],
+        ["wall seconds, solved files", f"{sum(each.wall_seconds for each in solved):.2f}"],
     ]
     if solver != Solver.CVC5:
         total = sum(each.search_seconds or 0 for each in solved)
-        overheads = [each.total_seconds - (each.search_seconds or 0) for each in outcomes]
+        overheads = [each.wall_seconds - (each.search_seconds or 0) for each in outcomes]
         rows.append(["search seconds, solved files", f"{total:.2f}"])
         rows.append(["start-up seconds, first file", f"{overheads[0]:.2f}"])
         if later := overheads[1:]:
@@ -147,7 +160,8 @@ def main(
             times = ["" if each is None else f"{each:.3f}" for each in outcome[1:]]
             rows.append([file.name, *times, outcome.program or "unsolved"])
             typer.echo(" ".join(rows[-1][:3]), err=True)
-    details = format_table(["file", "total seconds", "search seconds", "program"], rows)
+    header = "file", "CPU seconds", "wall seconds", "search seconds", "program"
+    details = format_table(header, rows)
     writer.write(details + "\n" + format_table(["", solver], summarize_outcomes(solver, outcomes)))
 
 

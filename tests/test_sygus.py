@@ -271,4 +271,4 @@ def test_cvc5_solves_a_conditional_from_examples_and_stops_at_its_limit(tmp_path
     (file := tmp_path / "conditional.sl").write_text(text)
     assert benchmark.confirm_solution(text, benchmark.solve_with_cvc5(file, 5).program)
     outcome = benchmark.solve_with_cvc5(ROOT / "tests/faults/random-outputs.sl", 1)
-    assert outcome.program is None and 0.8 < outcome.total_seconds < 2
+    assert outcome.program is None and 0.8 < outcome.cpu_seconds < 2
