@@ -42,7 +42,7 @@ from jaxals.solvers.sampling import Sampling, sample
 from jaxals.solvers.search import search, search_many
 from jaxals.xla import SpeedWarning
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     # Describing a language

@@ -112,7 +112,7 @@ def open_block(
 
     read_parent = partial(_read_parent, kernel, shape.screening is not None)
     parents = lax.optimization_barrier(jax.vmap(read_parent)(rows, is_used))
-    words = lax.optimization_barrier(rows[:, : kernel.layout.program_fields.words].T)
+    words = rows[:, : kernel.layout.program_fields.words].T
     programs = TokenArray.unpack(kernel.config.rules.language, words).tokens
     open_children = xla.separate_gathers(jax.vmap(jax.vmap(open_child, (0, None)), (None, 0)))
     offsets = lax.iota(np.int32, shape.child_count)

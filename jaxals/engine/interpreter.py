@@ -18,7 +18,7 @@ from jaxals.machine import FAILED, MAX_STEPS, RUNNING, State, Status, Task
 LOOPS, OUT_OF_STEPS = np.int32(Status.LOOPS), np.int32(Status.OUT_OF_STEPS)
 INCOMPLETE, ILLEGAL = np.int32(Status.INCOMPLETE), np.int32(Status.ILLEGAL)
 ZERO, ONE = np.int32(0), np.int32(1)
-_CHECKSUM_WORDS, _UNLIKELY_CHECKSUM = 4, np.int32(0x6A09E667)
+_CHECKSUM_WORDS, _UNLIKELY_CHECKSUM = 8, np.int32(0x6A09E667)
 _FIRST_ROUND = 8  # instructions
 _MAX_COMPARED_SIZE, _MAX_TWICE_MARKED_SIZE = 128, 16
 # XLA compiles no loop natively that copies 2 MB, so such a state gets no proof of a loop.
@@ -55,12 +55,13 @@ class TokenArray(NamedTuple):
     def unpack(cls, language: Language, words: Any) -> "TokenArray":
         """From packed words [word] or [word, program]."""
         fields, words = get_program_fields(language), jnp.asarray(words)
-        shape = fields.words, fields.per_word, *words.shape[1:]
+        # Fields past the last cell are 0, as those of open cells are. There must be at least one.
+        padding = [(0, language.cells // fields.per_word + 1 - len(words), 0), (0, 0, 0)]
+        words = lax.optimization_barrier(lax.pad(words, np.uint32(0), padding[: words.ndim]))
+        shape = len(words), fields.per_word, *words.shape[1:]
         shifts = lax.broadcasted_iota(np.uint32, shape, 1) * np.uint32(fields.bits)
-        values = (words[:, None] >> shifts & np.uint32(2**fields.bits - 1)).astype(jnp.int32) - 1
-        padding = [(0, 1 + language.cells - shape[0] * shape[1], 0), (0, 0, 0)][: words.ndim]
-        # The fields past the last cell are 0, as those of open cells are.
-        return cls(lax.pad(values.reshape(-1, *shape[2:]), -ONE, padding))
+        values = words[:, None] >> shifts & np.uint32(2**fields.bits - 1)
+        return cls((values.astype(jnp.int32) - 1).reshape(-1, *shape[2:]))
 
     def _locate(self, cell: Array) -> list[Array]:
         return [cell.astype(jnp.uint32), self.column][: self.tokens.ndim]
