@@ -23,13 +23,13 @@ from jaxals.learning.screening import ALLOWANCES, UNSOLVED, Labeler, Matches, Sc
 from jaxals.learning.variant_runner import CHUNK_SIZE, VariantRunner
 from jaxals.learning.variation import Corpus, compute_rarities, draw_random_trees
 from jaxals.machine import Task
-from jaxals.output_machine import OutputMachine
+from jaxals.output_machine import ExpectedOutputs, OutputMachine
 from jaxals.priors.context import ContextPrior
 from jaxals.priors.interface import AnyPrior, get_prior_for
 from jaxals.runtime.cancellation import call_preemptibly
 from jaxals.runtime.confirmation import PendingSolutions, run_on_all_hosts
 from jaxals.runtime.driver import Progress, RunOptions, prepare_input, run_job
-from jaxals.runtime.fingerprint import RunConfig, digest_tree
+from jaxals.runtime.fingerprint import LegacyRun, RunConfig, digest_tree
 from jaxals.runtime.hosts import (
     all_gather,
     all_reduce_max,
@@ -37,6 +37,7 @@ from jaxals.runtime.hosts import (
     decode_rows,
     encode_rows,
 )
+from jaxals.runtime.migration import split_exact_outputs
 from jaxals.solvers.matching import MatchTask
 from jaxals.solvers.output_trie import OutputTrie
 from jaxals.solvers.sampling import MAX_SEED
@@ -109,7 +110,10 @@ class _TaskIndex(NamedTuple):
 
     @classmethod
     def create(cls, machine: OutputMachine, tasks: Sequence[Task]) -> "_TaskIndex":
-        expected = machine.split_tasks(tasks)
+        return cls.from_outputs(tasks, machine.split_tasks(tasks))
+
+    @classmethod
+    def from_outputs(cls, tasks: Sequence[Task], expected: ExpectedOutputs) -> "_TaskIndex":
         trie = OutputTrie(expected)
         labeler = Labeler(trie)
         labels = labeler.compute_labels(np.full(len(tasks), UNSOLVED))
@@ -342,9 +346,17 @@ def mine(
             {}, partial(fit_prior, prior, (), []), [], stopwatch.seconds, stopwatch.compile_seconds
         )
     job = _MiningJob(matcher, index, prior, settings, programs, stopwatch)
-    parts = {
-        "prior": prior,
-        "set of options": [seed, refit, vary],
-        "task (order)": index.trie.get_identity(),
-    }
-    return run_job(job, stopwatch, RunConfig("mine", matcher, [index.match_task], parts), options)
+
+    def create_config(index: _TaskIndex) -> RunConfig:
+        parts = {
+            "prior": prior,
+            "set of options": [seed, refit, vary],
+            "task (order)": index.trie.get_identity(),
+        }
+        return RunConfig("mine", matcher, [index.match_task], parts, legacy=legacy)
+
+    def create_legacy_config() -> RunConfig:
+        return create_config(_TaskIndex.from_outputs(tasks, split_exact_outputs(tasks)))
+
+    legacy = LegacyRun(machine, tasks, create_legacy_config)
+    return run_job(job, stopwatch, create_config(index), options)

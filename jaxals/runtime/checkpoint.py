@@ -9,8 +9,12 @@ import jax
 
 from jaxals import storage
 from jaxals.errors import InputError
-from jaxals.language import Language
-from jaxals.runtime.fingerprint import digest_tree, find_difference
+from jaxals.runtime.fingerprint import RunConfig, digest_tree, find_difference
+from jaxals.runtime.migration import (
+    OutdatedState,
+    compute_legacy_fingerprint,
+    has_outdated_verdicts,
+)
 
 
 class _StoredCheckpoint(TypedDict):
@@ -22,7 +26,7 @@ class _StoredCheckpoint(TypedDict):
 @dataclass
 class Checkpoint:
     path: Path
-    language: Language
+    config: RunConfig
     fingerprint: dict[str, str]
 
     def load(self) -> Any:
@@ -30,19 +34,21 @@ class Checkpoint:
         if not self.path.exists():
             return None
         with storage.open_stored(
-            self.path, "checkpoint", self.language, _StoredCheckpoint
+            self.path, "checkpoint", self.config.machine.language, _StoredCheckpoint
         ) as stored:
             if stored["sha256"] != _compute_checksum(stored["fingerprint"], stored["state"]):
                 raise InputError("damaged: its checksum does not match")
-            if subject := find_difference(self.fingerprint, stored["fingerprint"]):
+            is_outdated = has_outdated_verdicts(self.config.machine, stored["fingerprint"])
+            expected = compute_legacy_fingerprint(self.config) if is_outdated else self.fingerprint
+            if subject := find_difference(expected, stored["fingerprint"]):
                 raise InputError(f"a checkpoint of another {subject}; name another file")
-            return stored["state"]
+            return OutdatedState(stored["state"]) if is_outdated else stored["state"]
 
     def save(self, state: Any) -> None:
         if jax.process_index() == 0:
             checksum = _compute_checksum(self.fingerprint, state)
             body = {"fingerprint": self.fingerprint, "sha256": checksum, "state": state}
-            storage.save(self.path, "checkpoint", self.language, body)
+            storage.save(self.path, "checkpoint", self.config.machine.language, body)
 
 
 def _compute_checksum(fingerprint: dict[str, str], state: Any) -> str:

@@ -21,6 +21,7 @@ from jaxals.runtime.cancellation import Deadline, call_preemptibly, job_deadline
 from jaxals.runtime.checkpoint import Checkpoint
 from jaxals.runtime.fingerprint import RunConfig, compute_fingerprint, digest_tree
 from jaxals.runtime.hosts import all_gather, all_reduce_max
+from jaxals.runtime.migration import OutdatedState, migrate_state
 
 _DEFAULT_CHECKPOINT_INTERVAL = 30.0
 
@@ -129,7 +130,7 @@ def _run_slices[Outcome](
     if checkpoint and stored is not None:
         # A signal acts at once here: the job has done nothing that the file lacks.
         with storage.prefix_errors(checkpoint.path):
-            is_restored, _ = deadline.run(job.restore, stored)
+            is_restored, _ = deadline.run(_restore_job, job, config, stored)
         if all_reduce_max(not is_restored)[0]:
             return job.get_result(stopwatch)
     with _defer_signals(deadline, includes_sigterm=checkpoint is not None):
@@ -154,6 +155,12 @@ def _run_slices[Outcome](
     if signal_number or deadline.signal_number:
         raise Interrupted(result, signal_number or deadline.signal_number)
     return result
+
+
+def _restore_job(job: Job[Any], config: RunConfig, stored: Any) -> None:
+    if isinstance(stored, OutdatedState):
+        stored = migrate_state(config, stored.state, job.to_json())
+    job.restore(stored)
 
 
 def prepare_input[T](
@@ -187,7 +194,7 @@ def _open_checkpoint(
     """The file and its state, once all hosts are known to have the same job and the same file."""
     has_other_hosts = jax.process_count() > 1
     fingerprint = compute_fingerprint(config) if path or has_other_hosts else {}
-    checkpoint = Checkpoint(Path(path), config.machine.language, fingerprint) if path else None
+    checkpoint = Checkpoint(Path(path), config, fingerprint) if path else None
     stored = checkpoint and checkpoint.load()
     if has_other_hosts:
         subjects = "task and options", "checkpoint: put it on a shared file system"

@@ -8,7 +8,7 @@ identified by its trace. After an upgrade, its attributes, runs and Python code 
 import dataclasses
 import hashlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +25,15 @@ from jaxals.tasks import convert_task
 
 _PROBE_RUNS, _PROBE_LENGTH = 256, 128
 _TRACE_PREFIX, _CODE_PREFIX = "machine (traced by", "machine (compiled by"
+PROBE_NAME, TOLERANCE_NAME = "machine (random runs)", "task (tolerance)"
+
+
+class LegacyRun(NamedTuple):
+    """A multi-task call, whose config in release 0.3.0 may differ from today's."""
+
+    machine: Machine
+    tasks: Any
+    create_config: Callable[[], "RunConfig"]
 
 
 class RunConfig(NamedTuple):
@@ -35,6 +44,7 @@ class RunConfig(NamedTuple):
     tasks: Any  # a list of tasks, as the caller gave them
     settings: Mapping[str, Any]  # plain data and arrays, by the name that a refusal gives them
     functions: Mapping[str, Any] = {}  # the caller's code that runs on the host
+    legacy: LegacyRun | None = None
 
 
 def compute_fingerprint(config: RunConfig) -> dict[str, str]:
@@ -51,12 +61,13 @@ def compute_fingerprint(config: RunConfig) -> dict[str, str]:
         **config.settings,
         f"{_TRACE_PREFIX} jax {jax.__version__}, {_get_build()})": rules.digest,
         "machine (attributes)": _list_attributes(machine),
-        "machine (random runs)": _probe_rules(rules, task),
+        PROBE_NAME: _probe_rules(rules, task),
     }
-    if is_grammar(machine):  # The checkpoints of 0.3.0 have no tolerance.
-        parts = {"task (tolerance)": tasks} | parts | {"task": [task[:2] for task in tasks]}
     python_version = "{}.{}".format(*sys.version_info)
-    if _contains_grammar(machine):  # Its digest depends on how jaxals holds and traces operators.
+    if find_grammar(machine):
+        # The checkpoints of 0.3.0 have no tolerance.
+        parts = {TOLERANCE_NAME: tasks} | parts | {"task": _remove_tolerances(tasks)}
+        # The digest of a grammar's code depends on how jaxals holds and traces operators.
         python_version += f", jax {jax.__version__}, {_get_build()}"
     for name, code in {"machine": machine, **config.functions}.items():
         parts[f"{name} (compiled by Python {python_version})"] = digest_user_code(code)
@@ -85,9 +96,20 @@ def digest_tree(tree: Any) -> str:
     return digest.hexdigest()
 
 
-def _contains_grammar(machine: Any) -> bool:
+def find_grammar(machine: Any) -> Any:
+    """The `Grammar` that a machine is or wraps, or None."""
+    if is_grammar(machine):
+        return machine
     inner = getattr(machine, "machine", None)
-    return is_grammar(machine) or (isinstance(inner, Machine) and _contains_grammar(inner))
+    return find_grammar(inner) if isinstance(inner, Machine) else None
+
+
+def _remove_tolerances(tasks: Any) -> Any:
+    def is_grammar_task(node: Any) -> bool:
+        return hasattr(node, "accepts_undecided")
+
+    nodes = jax.tree.leaves(tasks, is_leaf=is_grammar_task)
+    return [node._replace(bounds=None) if is_grammar_task(node) else node for node in nodes]
 
 
 def _get_build() -> str:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+from numpy.typing import NDArray
 
 from jaxals.engine.kernel import KernelConfig
 from jaxals.engine.policies import LevinPolicy
@@ -24,13 +25,14 @@ from jaxals.priors.tables import MAX_PHASE
 from jaxals.runtime.cancellation import call_preemptibly, check_cancelled
 from jaxals.runtime.confirmation import PendingSolutions
 from jaxals.runtime.driver import Progress, RunOptions, prepare_input, run_job
-from jaxals.runtime.fingerprint import RunConfig
+from jaxals.runtime.fingerprint import LegacyRun, RunConfig
 from jaxals.runtime.hosts import create_scheduler, decode_rows, encode_rows
+from jaxals.runtime.migration import split_exact_outputs
 from jaxals.solvers.levin import Candidate, Limits, PhaseStatistics, list_candidates
 from jaxals.solvers.matching import OTHER_TASKS, Matcher, MatchState, MatchTask
 from jaxals.solvers.output_trie import OutputTrie
 from jaxals.solvers.result import Result
-from jaxals.solvers.search import search_many
+from jaxals.solvers.search import create_searches
 from jaxals.tasks import convert_task, require_tasks
 
 _STRIDE = 2  # phases from one pass to the next
@@ -66,6 +68,14 @@ class _ExactMatcher(Matcher):
 
 def _get_min_count(state: MatchState) -> Array:
     return _OPEN_LABEL - (state.label & ~_ENDING_BIT).astype(jnp.int32)
+
+
+def _compute_labels(trie: OutputTrie, is_open: NDArray[np.bool_]) -> ArrayLike:
+    labels = trie.expand_labels(
+        trie.reduce_maximum(np.where(is_open, _OPEN_LABEL - trie.min_counts, 0))
+    )
+    labels[trie.terminal_nodes[is_open]] |= _ENDING_BIT
+    return labels
 
 
 class _TaskIndex(NamedTuple):
@@ -109,15 +119,10 @@ class _MultiTaskSearch:
         return is_finished or statistics.settled >= self._max_phase
 
     def _label_nodes(self) -> ArrayLike:
-        trie, settled = self.trie, self.statistics.settled
         self._is_open = np.ones(len(self._tasks), bool)
         for index, best in self._best.items():
-            self._is_open[index] = best.phase > settled
-        labels = trie.expand_labels(
-            trie.reduce_maximum(np.where(self._is_open, _OPEN_LABEL - trie.min_counts, 0))
-        )
-        labels[trie.terminal_nodes[self._is_open]] |= _ENDING_BIT
-        return labels
+            self._is_open[index] = best.phase > self.statistics.settled
+        return _compute_labels(self.trie, self._is_open)
 
     def _start_pass(self) -> None:
         statistics = self.statistics
@@ -242,18 +247,28 @@ def search_multi_task(
     require_tasks(tasks)
     if max_phase is not None:
         require_between("max_phase", max_phase, 1, MAX_PHASE)
+    stopwatch, prior, matcher = Stopwatch(), get_prior_for(machine, prior), _ExactMatcher(machine)
+    limits = Limits(max_phase, max_steps, batch_size)
+
+    def create_config(task: MatchTask, trie: OutputTrie) -> RunConfig:
+        settings = {"prior": prior, "step limit": max_steps, "task (order)": trie.get_identity()}
+        return RunConfig("search_multi_task", matcher, [task], settings, legacy=legacy)
+
+    def create_legacy_config() -> RunConfig:
+        trie = OutputTrie(expected := split_exact_outputs(tasks))
+        labels = _compute_labels(trie, np.ones(len(tasks), bool))
+        return create_config(MatchTask(convert_task(expected.inputs), trie.tables, labels), trie)
+
+    legacy = LegacyRun(machine, tasks, create_legacy_config)
     first_task = tasks[0]  # A table creates a new object for each access.
-    if isinstance(machine, OutputMachine) and machine.relax_task(first_task) is not first_task:
+    if machine.relax_task(first_task) is not first_task:
         # An undecided output matches any task, which the trie cannot express.
         machine.split_tasks(tasks)
-        limits: Any = {"max_phase": max_phase, "max_steps": max_steps, "batch_size": batch_size}
-        return search_many(machine, tasks, prior, **limits, **options)
-    stopwatch, prior = Stopwatch(), get_prior_for(machine, prior)
-    matcher, create_index = _ExactMatcher(machine), partial(_TaskIndex.create, machine, tasks)
+        searches, config = create_searches(machine, tasks, prior, limits)
+        return run_job(searches, stopwatch, config._replace(legacy=legacy), options)
+    create_index = partial(_TaskIndex.create, machine, tasks)
     if not (index := prepare_input(create_index, stopwatch, "search_multi_task", options)):
         seconds = stopwatch.seconds / len(tasks)
         return [Result(machine, "limit", 0, 0, 0, 0, 0, seconds, 0, limits=("time",))] * len(tasks)
-    job = _MultiTaskSearch(matcher, index, prior, Limits(max_phase, max_steps, batch_size))
-    settings = {"prior": prior, "step limit": max_steps, "task (order)": job.trie.get_identity()}
-    config = RunConfig("search_multi_task", job.matcher, [job.task], settings)
-    return run_job(job, stopwatch, config, options)
+    job = _MultiTaskSearch(matcher, index, prior, limits)
+    return run_job(job, stopwatch, create_config(job.task, job.trie), options)

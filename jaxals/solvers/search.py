@@ -98,17 +98,29 @@ def search_many(
     """
     if isinstance(tasks, list | tuple) and not tasks:
         return []
-    stopwatch, rules_cache, converted = Stopwatch(), RulesCache(machine), convert_tasks(tasks)
-    priors, limits = (
-        list_priors(machine, priors, len(tasks)),
-        Limits(max_phase, max_steps, batch_size, top_k),
-    )
+    stopwatch, limits = Stopwatch(), Limits(max_phase, max_steps, batch_size, top_k)
+    job, config = create_searches(machine, tasks, priors, limits, first, method, max_memory)
+    return run_job(job, stopwatch, config, options)
+
+
+def create_searches(
+    machine: Machine,
+    tasks: Sequence[Task],
+    priors: Sequence[AnyPrior] | AnyPrior | None,
+    limits: Limits,
+    first: bool = False,
+    method: Method = "auto",
+    max_memory: int = DEFAULT_MAX_MEMORY,
+) -> tuple[RoundRobin[Result], RunConfig]:
+    """The job of `search_many`."""
+    rules_cache, converted = RulesCache(machine), convert_tasks(tasks)
+    priors = list_priors(machine, priors, len(tasks))
     jobs = [
         _create_job(rules_cache, task, prior, limits, first, method, max_memory)
         for task, prior in zip(converted, priors, strict=True)
     ]
     config = RunConfig("search_many", machine, tasks, _list_settings(jobs, priors, limits, first))
-    return run_job(RoundRobin(jobs, divides_times=True), stopwatch, config, options)
+    return RoundRobin(jobs, divides_times=True), config
 
 
 def list_priors(

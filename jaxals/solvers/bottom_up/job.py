@@ -359,12 +359,8 @@ class BottomUpSearch:
 
     def restore(self, stored: dict[str, Any]) -> None:
         self._state = state = State(**stored)
-        state.best = stored["best"] and RankedTree(stored["best"][0], tuple(stored["best"][1]))
+        state.best = stored["best"] and rank_tree(self._rules, tuple(stored["best"][1]))
         state.undecided = stored.get("undecided") and tuple(stored["undecided"])
-        is_affected = self._rules.word_format.flag_storage != "none" or self._has_floats
-        if "undecided" not in stored and is_affected:
-            # Release 0.3.0 ruled out trees for an untaken branch, an overflow or a rounding error.
-            self._state = State(state.examples, earlier_steps=state.steps, steps=state.steps)
         if state.ending in ("max_phase", "memory"):  # The limit may be higher now.
             state.ending = None
 
