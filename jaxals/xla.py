@@ -365,7 +365,7 @@ def _replay_lazily(rewrite: _Rewrite, jaxpr: Jaxpr, inputs: Sequence[Any]) -> li
         bodies = {key: value for key, value in parameters.items() if _needs(rewrite, value)}
         results: Sequence[Any] | None = None
         if len(bodies) == 1 and equation.primitive.name in _CALLS:
-            results = _replay_lazily(rewrite, *bodies.values(), operands)
+            results = _replay_lazily(rewrite, next(iter(bodies.values())), operands)
         elif rewrite.applies(equation):
             results = rewrite.apply(equation, operands)
         if results is None:
@@ -398,13 +398,13 @@ def _rewrite_function(rewrite: _Rewrite, function: Callable[..., Any]) -> Callab
 
 _INLINERS: dict[str, Callable[..., Any]] = {
     "dot_general": lambda operands, named, aval: inlining.multiply(
-        *operands, named["dimension_numbers"], aval.dtype
+        operands[0], operands[1], named["dimension_numbers"], aval.dtype
     ),
     "sort": lambda operands, named, _: inlining.sort(
         operands, named["dimension"], named["num_keys"]
     ),
     "top_k": lambda operands, named, aval: inlining.select_top(
-        *operands, named["k"], named["axis"] % aval.ndim
+        operands[0], named["k"], named["axis"] % aval.ndim
     ),
 }
 

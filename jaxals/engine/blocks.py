@@ -119,7 +119,7 @@ def open_block(
     tokens, tags, budgets = lax.optimization_barrier(open_children(parents, offsets))
     limits, is_forking = _get_limits(kernel, budgets, phases_dropped), parents.own_token < 0
     is_child = is_scalar = budgets[0] > 0
-    instructions, costs = ZERO, Cost(tags, tags)
+    instructions, costs = jnp.int32(0), Cost(tags, tags)
     if shape.screening:
         screen = _screen_step if shape.screening == "step" else _screen_tokens
         instructions, costs, is_open, is_undecided = screen(
@@ -200,7 +200,7 @@ def _screen_tokens(
 
 def charge_block(kernel: Kernel, block: Block, phases_dropped: Array, sums: Any) -> Any:
     """Add what each phase, run by itself, would spend on the children to `Counters[:3]`."""
-    parents, zero = block.parents.lane, np.uint32(0)
+    parents, zero = block.parents.lane, jnp.uint32(0)
     phase_count = kernel.arguments.phase_count
     has_resumed_run = (block.parents.own_token >= 0).any()  # It counts as no program.
     count_words = jnp.where(block.parents.own_token < 0, np.uint32(2**_COUNT_SHIFT), zero)

@@ -37,7 +37,7 @@ _RAMP_SHIFT = 3  # A block takes one more parent for every 8 programs that the c
 
 class _Solutions(NamedTuple):
     rows: Array
-    count: Array
+    row_count: Array
     phases_dropped: Array
     longest: Array
     class_counts: Array
@@ -74,7 +74,7 @@ def run_depth_first(
 
         def can_continue(loop: _Loop) -> Array:
             has_room = loop.row_count + shape.size <= len(stack)
-            has_room &= loop.solutions.count < max_solutions
+            has_room &= loop.solutions.row_count < max_solutions
             return (loop.row_count > 0) & (_get_quota(kernel, loop.counters) > 0) & has_room
 
         start = _Loop(
@@ -89,7 +89,7 @@ def run_depth_first(
             visit = partial(_visit_block, kernel, shape, policy.table.find_least_cost())
         stack, row_count, solutions, counters, _ = lax.while_loop(can_continue, visit, start)
         counters = counters._replace(longest=solutions.longest, class_counts=solutions.class_counts)
-        summary = row_count, zero, solutions.count, solutions.phases_dropped
+        summary = row_count, zero, solutions.row_count, solutions.phases_dropped
         words = encode_row(summary, _get_quota(kernel, counters), kernel.step_cap, counters)
         return stack, solutions.rows, words
 
@@ -273,7 +273,7 @@ def _record_solution(kernel: Kernel, ending: Ending, solutions: _Solutions) -> _
         )
     row = encode_row(kernel.describe_solution(ending))
     return solutions._replace(
-        rows=write_row(solutions.count, solutions.rows, row),
-        count=solutions.count + 1,
+        rows=write_row(solutions.row_count, solutions.rows, row),
+        row_count=solutions.row_count + 1,
         phases_dropped=lax.max(solutions.phases_dropped, kernel.count_spare_phases(ending)),
     )

@@ -63,7 +63,7 @@ class TokenArray(NamedTuple):
         values = words[:, None] >> shifts & np.uint32(2**fields.bits - 1)
         return cls((values.astype(jnp.int32) - 1).reshape(-1, *shape[2:]))
 
-    def _locate(self, cell: Array) -> list[Array]:
+    def _locate(self, cell: Array) -> list[Any]:
         return [cell.astype(jnp.uint32), self.column][: self.tokens.ndim]
 
     def read(self, cell: Array) -> Array:
@@ -227,7 +227,7 @@ class Interpreter(NamedTuple):
                     goes_on &= self._compute_checksum(run.state) != checksum
                 return run, goes_on
 
-            run, _ = lax.while_loop(lambda pair: pair[1], advance, (run, np.True_))
+            run, _ = lax.while_loop(lambda pair: pair[1], advance, (run, jnp.bool_(True)))
             status, current, goes_on = lax.cond(
                 self.can_step(run, limit),
                 partial(check_marks, run),
@@ -249,7 +249,7 @@ class Interpreter(NamedTuple):
             cell = self.rules.get_cell(state).astype(np.uint32)
             scalars = [*scalars[: _CHECKSUM_WORDS - 1], cell << 24]
         terms = scalars or [word.sum(dtype=np.uint32) for word in words]
-        return reduce(lax.add, terms, np.uint32(0)).astype(np.int32)
+        return reduce(lax.add, terms, jnp.uint32(0)).astype(np.int32)
 
     def is_inside(self, cell: Array) -> Array:
         return cell.astype(jnp.uint32) < self.rules.language.cells

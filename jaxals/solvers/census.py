@@ -183,8 +183,7 @@ class _CensusJob:
                 CensusSolution(program, self.machine.format(program), *rest)
                 for program, *rest in kept
             ],
-            **self.counts,
-            **self.scheduler.describe_schedule(),
+            **self.scheduler.describe_schedule() | self.counts,
         )
 
     def to_json(self) -> dict[str, Any]:
