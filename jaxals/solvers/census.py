@@ -96,7 +96,7 @@ class _CensusJob:
         )
         self.policy = CensusPolicy(rank_legal_tokens(rules.language))
         self.pending = PendingSolutions(self.scheduler.layout)
-        self.counts = {"solutions": 0, "longest": 0, "runs": 0, "instructions": 0}
+        self.counts: dict[str, Any] = {"solutions": 0, "longest": 0, "runs": 0, "instructions": 0}
         self.groups = Counter[Any]()
         self.kept: list[list[Any]] = []
         # Some solutions' rows, on which a resumed census checks the functions that run on the host.
@@ -183,7 +183,8 @@ class _CensusJob:
                 CensusSolution(program, self.machine.format(program), *rest)
                 for program, *rest in kept
             ],
-            **self.scheduler.describe_schedule() | self.counts,
+            **self.counts,
+            **self.scheduler.describe_schedule(),
         )
 
     def to_json(self) -> dict[str, Any]:
