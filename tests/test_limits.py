@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jaxals
+from experiments.list_grammar import create_list_grammar, create_unsolvable_task
 from jaxals.machines import ControllerMachine, Maze, MazeMachine
 from jaxals.machines.controller_file import parse_woods
 from tests.digit_sum import DigitSum
@@ -81,3 +82,12 @@ def test_the_default_limit_ends_a_hopeless_search(monkeypatch):
     result = jaxals.search(MazeMachine(), Maze.example("seven-goals").task(7))
     assert (result.status, result.limits) == ("limit", ("max_phase",))
     assert 10**5 <= result.programs < 10**6
+
+
+def test_a_time_limit_holds_for_slow_instructions():
+    """The last node of each tree runs it on every example, which takes about a millisecond."""
+    grammar = create_list_grammar()
+    task = create_unsolvable_task(grammar, seed=0, example_count=2000)
+    improvement = jaxals.improve(grammar, task, max_steps=64, time_limit=0.5)
+    assert 0.5 <= improvement.seconds < 1.5
+    assert jaxals.learn(grammar, [task], time_limit=0.5).seconds < 1.5
