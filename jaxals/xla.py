@@ -469,9 +469,8 @@ def _is_large(variable: Any) -> bool:
 
 
 def _uses_large_array(equation: Equation) -> bool:
-    has_body = _has_body(equation)
     is_barrier = equation.primitive.name == "optimization_barrier"
-    return any(map(_is_large, equation.invars)) and not (has_body or is_barrier)
+    return any(map(_is_large, equation.invars)) and not (is_barrier or _has_body(equation))
 
 
 def _isolate_operation(equation: Equation, operands: list[Any]) -> Sequence[Any]:
@@ -506,16 +505,18 @@ def verify_native_loops(device: Any) -> None:
 
         return lax.fori_loop(np.int32(0), count, lambda n, total: total + halve(n), np.int32(0))
 
-    def measure_seconds(function: Callable[[Array], Array]) -> float:
-        compiled, times = jit(function, device, CPU_OPTIONS), []
-        for _ in range(3):
-            start_time = time.perf_counter()
-            compiled(np.int32(2000)).block_until_ready()
-            times.append(time.perf_counter() - start_time)
-        return min(times)
+    def measure_seconds(compiled: Callable[[Any], Array], count: int) -> float:
+        start_time = time.perf_counter()
+        compiled(np.int32(count)).block_until_ready()
+        return time.perf_counter() - start_time
 
-    # The native loop is some 50 times faster.
-    is_native = 4 * measure_seconds(compile_natively(count_down)) < measure_seconds(count_down)
+    def is_faster(count: int) -> bool:
+        native, plain = (min(measure_seconds(loop, count) for _ in range(3)) for loop in loops)
+        return 4 * native < plain
+
+    # The native loop is some 50 times faster. On busy cores, only a long one shows that.
+    loops = [jit(loop, device, CPU_OPTIONS) for loop in (compile_natively(count_down), count_down)]
+    is_native = any(map(is_faster, [2**11, 2**14, 2**17]))
     _native_verdicts.append(is_native)
     if not is_native:
         _warn_once(f"ignores the attribute {_NATIVE_ATTRIBUTE}")
