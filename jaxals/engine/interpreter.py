@@ -18,7 +18,7 @@ from jaxals.machine import FAILED, MAX_STEPS, RUNNING, State, Status, Task
 LOOPS, OUT_OF_STEPS = np.int32(Status.LOOPS), np.int32(Status.OUT_OF_STEPS)
 INCOMPLETE, ILLEGAL = np.int32(Status.INCOMPLETE), np.int32(Status.ILLEGAL)
 ZERO, ONE = np.int32(0), np.int32(1)
-_CHECKSUM_WORDS, _UNLIKELY_CHECKSUM = 8, np.int32(0x6A09E667)
+_CHECKSUM_WORDS = 8
 _FIRST_ROUND = 8  # instructions
 _MAX_COMPARED_SIZE, _MAX_TWICE_MARKED_SIZE = 128, 16
 # XLA compiles no loop natively that copies 2 MB, so such a state gets no proof of a loop.
@@ -127,7 +127,9 @@ class Interpreter(NamedTuple):
 
     def predict_total_steps(self, state: State, steps: Array, is_running: Any = True) -> Array:
         """The fewest steps in which a run could end."""
-        needed = self.rules.get_steps_needed(state, self.task) if self.uses_bound else ONE
+        if not self.uses_bound:
+            return steps + is_running
+        needed = self.rules.get_steps_needed(state, self.task)
         if self.horizon is not None:
             needed = lax.min(needed, self.horizon - steps)
         return _saturate(steps + lax.select(is_running, lax.max(needed, ONE), ZERO))
@@ -200,17 +202,24 @@ class Interpreter(NamedTuple):
         size = _count_elements(run.state)
         checksum_count = len(marks) * (size <= _MAX_COMPARED_SIZE)
 
+        def list_checksums(run: Run) -> list[Array]:
+            return [self._compute_checksum(run.state)] * checksum_count if checksum_count else []
+
+        def get_round_end(run: Run) -> Array:
+            end = 3 * lax.min(run.instructions, np.int32(2**29))
+            return lax.min(lax.max(end, np.int32(_FIRST_ROUND)), max_instructions)
+
         def check_marks(run: Run, current: _Round) -> tuple[Array, _Round, Array]:
             for index, mark in enumerate(current.marks):
                 run = self.mark_loop(run, mark, current.number > index)
-            checksums = [self._compute_checksum(run.state) for _ in range(min(checksum_count, 1))]
             following = _Round(
                 current.number + 1,
-                lax.min(3 * lax.min(run.instructions, np.int32(2**29)), max_instructions),
+                get_round_end(run),
                 [run.state, *current.marks][: len(marks)],
-                [*checksums, *current.checksums][:checksum_count],
+                [*list_checksums(run)[:1], *current.checksums][:checksum_count],
             )
-            current = select_tree(run.instructions >= current.end, following, current)
+            is_over = (run.instructions >= current.end) | (current.number == 0)
+            current = select_tree(is_over, following, current)
             return run.status, current, (run.status == RUNNING) & (run.instructions < current.end)
 
         def run_segment(carry: tuple[Run, _Round, Array]) -> tuple[Run, _Round, Array]:
@@ -236,8 +245,8 @@ class Interpreter(NamedTuple):
             )
             return run._replace(status=status), current, goes_on
 
-        end = lax.min(np.int32(_FIRST_ROUND), max_instructions)
-        start = run, _Round(ZERO, end, marks, [_UNLIKELY_CHECKSUM] * checksum_count), starts
+        # The first round has no mark, but it ends early if the first state seems to return.
+        start = run, _Round(ZERO, get_round_end(run), marks, list_checksums(run)), starts
         run, last, _ = lax.while_loop(lambda carry: carry[2], run_segment, start)
         return run, last.marks
 
