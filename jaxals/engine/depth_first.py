@@ -218,8 +218,11 @@ def _run_child(
 ) -> tuple[Run, _Loop]:
     """Run a child until it ends, reaches an open cell or spends the quota."""
     run, counters = kernel.start_run(parent, token), loop.counters
-    quota = _get_quota(kernel, counters)
-    run, marks = kernel.interpreter.run_alone(program, run, limit, quota, loop.marks)
+    interpreter, quota, starts = kernel.interpreter, _get_quota(kernel, counters), jnp.bool_(True)
+    if not kernel.config.counts_phases:  # Unscreened, many runs end with their first instruction.
+        run = interpreter.step(program, run, limit)
+        starts = interpreter.can_step(run, limit)
+    run, marks = interpreter.run_alone(program, run, limit, quota, loop.marks, starts)
     instructions = counters.instructions + run.instructions.astype(jnp.uint32)
     return run, loop._replace(counters=counters._replace(instructions=instructions), marks=marks)
 

@@ -20,7 +20,7 @@ INCOMPLETE, ILLEGAL = np.int32(Status.INCOMPLETE), np.int32(Status.ILLEGAL)
 ZERO, ONE = np.int32(0), np.int32(1)
 _CHECKSUM_WORDS = 8
 _FIRST_ROUND = 8  # instructions
-_MAX_COMPARED_SIZE, _MAX_TWICE_MARKED_SIZE = 128, 16
+_MAX_COMPARED_SIZE, _MAX_SMALL_SIZE = 128, 16
 # XLA compiles no loop natively that copies 2 MB, so such a state gets no proof of a loop.
 _MIN_UNMARKED_SIZE = 2**18
 
@@ -181,7 +181,7 @@ class Interpreter(NamedTuple):
         """Room for the states that `run_alone` compares a run with. Its content does not matter."""
         state_type = self.rules.reset.result_type
         size = _count_elements(state_type)
-        count = 0 if size >= _MIN_UNMARKED_SIZE else 1 + (size <= _MAX_TWICE_MARKED_SIZE)
+        count = 0 if size >= _MIN_UNMARKED_SIZE else 1 + (size <= _MAX_SMALL_SIZE)
         return [jax.tree.map(lambda leaf: lax.full(leaf.shape, 0, leaf.dtype), state_type)] * count
 
     def run_alone(
@@ -197,7 +197,7 @@ class Interpreter(NamedTuple):
 
         A run that is back in the state with which one of its last rounds ended never ends. Rounds
         grow geometrically (Brent's method). The inner loop compares only checksums of states. Most
-        runs end in their first round, and so pass `marks` on without having written them.
+        runs end in their first round, and so pass large `marks` on without writing them.
         """
         size = _count_elements(run.state)
         checksum_count = len(marks) * (size <= _MAX_COMPARED_SIZE)
@@ -245,8 +245,11 @@ class Interpreter(NamedTuple):
             )
             return run._replace(status=status), current, goes_on
 
-        # The first round has no mark, but it ends early if the first state seems to return.
-        start = run, _Round(ZERO, get_round_end(run), marks, list_checksums(run)), starts
+        # Only a small first state is worth a mark. Any other ends the round if it seems to return.
+        first = _Round(ZERO, get_round_end(run), marks, list_checksums(run))
+        if size <= _MAX_SMALL_SIZE:
+            first = first._replace(number=np.int32(len(marks)), marks=[run.state] * len(marks))
+        start = run, first, starts
         run, last, _ = lax.while_loop(lambda carry: carry[2], run_segment, start)
         return run, last.marks
 
