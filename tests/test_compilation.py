@@ -73,7 +73,8 @@ def test_the_engine_lowers_for_cuda(kind):
     stack = jax.ShapeDtypeStruct((shape.capacity, row_width), np.uint32)
     arguments = np.zeros(len(KernelArguments._fields), np.int32)
     export = jax.export.export(jax.jit(partial(run_lockstep, config, shape)), platforms=["cuda"])
-    module = export(stack, arguments, task, policy).mlir_module()
+    with jax.numpy_dtype_promotion("standard"):
+        module = export(stack, arguments, task, policy).mlir_module()
     assert f"tensor<{shape.tile}xi32>" in module
     assert "stablehlo.while" in module
     assert "callback" not in module
@@ -82,7 +83,8 @@ def test_the_engine_lowers_for_cuda(kind):
 def test_batch_evaluation_lowers_for_cuda():
     task, programs = SEVEN.task(1), jax.ShapeDtypeStruct((10**6, 16), np.int32)
     evaluate = jax.jit(partial(run_programs, trace_rules(MazeMachine(), task), tuning.GPU))
-    exported = jax.export.export(evaluate, platforms=["cuda"])(task, programs, 100)
+    with jax.numpy_dtype_promotion("standard"):
+        exported = jax.export.export(evaluate, platforms=["cuda"])(task, programs, 100)
     assert exported.out_avals[0].shape == (10**6,)
 
 

@@ -48,7 +48,8 @@ def replay_policy(machine, program, keys, params, length):
         start = *environment.reset(key, params), 0, True
         return jax.lax.scan(run_step, start, jnp.arange(length))[1].sum()
 
-    return jax.jit(jax.vmap(run_episode))(keys)
+    with jax.numpy_dtype_promotion("standard"):
+        return jax.jit(jax.vmap(run_episode))(keys)
 
 
 @pytest.mark.usefixtures("schedule")

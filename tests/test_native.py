@@ -48,6 +48,7 @@ def test_a_user_machine_counts_as_its_own_steps_do(name):
             state, _, _ = machine.step(state, token, TARGET)
         return state[1]
 
-    totals = np.asarray(jax.jit(jax.vmap(run_program))(jaxals.all_programs(machine, 3)))
+    with jax.numpy_dtype_promotion("standard"):
+        totals = np.asarray(jax.jit(jax.vmap(run_program))(jaxals.all_programs(machine, 3)))
     for target in np.unique(totals):
         assert jaxals.census(machine, target, max_steps=9).solutions == (totals == target).sum()

@@ -287,9 +287,13 @@ def guard_device_calls() -> Iterator[None]:
     try:
         with jax.disable_jit(False):
             yield
-    except MemoryError as error:
-        raise InputError(TOO_LARGE) from error
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" in str(error):
+    except Exception as error:
+        if is_allocation_failure(error):
             raise InputError(TOO_LARGE) from error
         raise
+
+
+def is_allocation_failure(error: Exception) -> bool:
+    if isinstance(error, jax.errors.JaxRuntimeError):
+        return str(error).startswith("RESOURCE_EXHAUSTED")
+    return isinstance(error, MemoryError)

@@ -67,7 +67,8 @@ class EnvironmentMachine(Controller):
             observation, inner = self.environment.reset(key, params)
             return Episode(inner, self._find_cell(0, observation), jnp.int32(0), jnp.float32(0))
 
-        return EnvironmentTask(params, jnp.float32(target), keys, jax.vmap(start)(keys))
+        with jax.numpy_dtype_promotion("standard"):  # gymnax's environments need it.
+            return EnvironmentTask(params, jnp.float32(target), keys, jax.vmap(start)(keys))
 
     def reset(self, task: EnvironmentTask) -> EnvironmentState:
         return EnvironmentState(jax.tree.map(lambda leaf: leaf[0], task.starts), jnp.int32(0))

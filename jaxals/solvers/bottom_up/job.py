@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxals.engine.executors import is_allocation_failure
 from jaxals.engine.timing import Stopwatch
 from jaxals.errors import MachineError, require_between
 from jaxals.grammar import Grammar, GrammarTask
@@ -34,7 +35,7 @@ from jaxals.solvers.bottom_up.kernels import (
     TARGET,
 )
 from jaxals.solvers.bottom_up.levels import Levels
-from jaxals.solvers.bottom_up.memory import BankFullError, is_allocation_failure
+from jaxals.solvers.bottom_up.memory import BankFullError
 from jaxals.solvers.bottom_up.rules import (
     MIN_UNIT,
     RuleSet,

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from jaxals import xla
-from jaxals.engine.executors import jit_on
+from jaxals.engine.executors import is_allocation_failure, jit_on
 from jaxals.runtime.hosts import all_gather
 from jaxals.solvers.bottom_up.kernels import (
     ARGUMENTS,
@@ -63,12 +63,6 @@ class Layout(NamedTuple):
             ShapeDtypeStruct((record_count, ARGUMENTS + self.arity), np.int32),
             ShapeDtypeStruct((SLOTS_PER_RECORD * record_count,), np.int32),
         )
-
-
-def is_allocation_failure(error: Exception) -> bool:
-    if isinstance(error, jax.errors.JaxRuntimeError):
-        return str(error).startswith("RESOURCE_EXHAUSTED")
-    return isinstance(error, MemoryError)
 
 
 def allocate_replicas(
