@@ -90,4 +90,4 @@ def test_a_time_limit_holds_for_slow_instructions():
     task = create_unsolvable_task(grammar, seed=0, example_count=2000)
     improvement = jaxals.improve(grammar, task, max_steps=64, time_limit=0.5)
     assert 0.5 <= improvement.seconds < 1.5
-    assert jaxals.learn(grammar, [task], time_limit=0.5).seconds < 1.5
+    assert jaxals.learn(grammar, [task], gamma=0.1, time_limit=0.5).seconds < 1.5
