@@ -350,12 +350,17 @@ def _compute_view(value: Any) -> Any:
     return _bind(*value)[0] if isinstance(value, _View) else value
 
 
-def _replay(rewrite: _Rewrite, jaxpr: Jaxpr, inputs: Sequence[Any]) -> list[Any]:
-    return [*map(_compute_view, _replay_lazily(rewrite, jaxpr, inputs))]
+def _replay(
+    rewrite: _Rewrite, jaxpr: Jaxpr, inputs: Sequence[Any], constants: Sequence[Any] = ()
+) -> list[Any]:
+    return [*map(_compute_view, _replay_lazily(rewrite, jaxpr, inputs, constants))]
 
 
-def _replay_lazily(rewrite: _Rewrite, jaxpr: Jaxpr, inputs: Sequence[Any]) -> list[Any]:
-    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*jaxpr.consts, *inputs), strict=True))
+def _replay_lazily(
+    rewrite: _Rewrite, jaxpr: Jaxpr, inputs: Sequence[Any], constants: Sequence[Any] = ()
+) -> list[Any]:
+    operands = [*(constants or jaxpr.consts), *inputs]
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), operands, strict=True))
 
     def read_values(variables: Sequence[Any]) -> list[Any]:
         return [item.val if _is_literal(item) else values[item] for item in variables]
@@ -450,7 +455,12 @@ def compile_natively(function: Callable[..., Any]) -> Callable[..., Any]:
         if find_runtime_operation([*list_equations(jaxpr)]):
             results = evaluate_jaxpr(jaxpr, *inputs)
         else:
-            results = _mark_call(lambda: _replay(_ISOLATE_LARGE, jaxpr, inputs), True)
+            # XLA may move a visible table into the loops, and then abort on the unused parameter.
+            tables = [
+                lax.optimization_barrier(item) if np.size(item) > 8 else item
+                for item in jaxpr.consts
+            ]
+            results = _mark_call(partial(_replay, _ISOLATE_LARGE, jaxpr, inputs, tables), True)
         return jax.tree.unflatten(jax.tree.structure(result_type), results)
 
     return call
