@@ -14,11 +14,17 @@ def shorten_slices(monkeypatch, quota_factor=32):
     monkeypatch.setattr(Executor, "choose_quota", lambda self, _: quota_factor * self.first_quota)
 
 
-def interrupt_after(slice_count):
-    """A `progress` function that sends Ctrl-C to this process."""
+def interrupt_after(slice_count, *, within_pass=False):
+    """A `progress` function that sends Ctrl-C to this process, once.
+
+    Where a pass ends depends on the threads, so `within_pass` waits for a slice that ends none.
+    """
     reports = []
 
     def interrupt(progress):
+        if within_pass and reports and progress.ruled_out != reports[-1].ruled_out:
+            reports[-1] = progress
+            return
         reports.append(progress)
         if len(reports) == slice_count:
             signal.raise_signal(signal.SIGINT)

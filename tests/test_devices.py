@@ -61,7 +61,7 @@ def test_three_devices_resume_a_single_device_checkpoint(expected, tmp_path, mon
     checkpoint = tmp_path / "search.json"
     shorten_slices(monkeypatch)
     with pytest.raises(jaxals.Interrupted):
-        task, progress = Maze.example("medium").task(), interrupt_after(20)
+        task, progress = Maze.example("medium").task(), interrupt_after(20, within_pass=True)
         jaxals.search(MazeMachine(), task, checkpoint=checkpoint, progress=progress)
     assert json.loads(checkpoint.read_text())["state"]["work"]["shape"][1] > 0
     options = "--checkpoint", checkpoint, "--batch-size", 256
