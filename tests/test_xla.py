@@ -37,7 +37,7 @@ with warnings.catch_warnings(record=True) as caught:
     built = jaxals.search(grammar, grammar.task({"x": [1, 5]}, [3, 11]))
     counts = [halting_census(3, 21) for _ in range(2)]
 answers = [searched.text, searched.search_steps, built.text, counts[0].solutions]
-messages = [str(each.message) for each in caught if each.category is jaxals.SpeedWarning]
+messages = [str(entry.message) for entry in caught if entry.category is jaxals.SpeedWarning]
 print(json.dumps([answers, messages, searched.schedule, counts[1].schedule]))
 """
 RENAME_OPTIONS = """

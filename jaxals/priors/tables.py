@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
@@ -64,19 +64,6 @@ class EntryTable(ABC):
         """The token with this rank, and its cost."""
         index, entries = self._find_index(row, rank), jnp.ravel(self.entries)
         return lookup(entries, index), lookup(entries, index + len(entries) // 2)
-
-    def get_block(self, row: Any, rank: Array, size: int) -> tuple[Array, Array, Array]:
-        """A first rank, and the tokens and costs of `size` entries from it, which include `rank`.
-
-        The first rank is `rank`, except at the end of the table. Entries may be of other rows.
-        """
-        index, entries = self._find_index(row, rank), jnp.ravel(self.entries)
-        start = jnp.minimum(index, len(entries) // 2 - size)
-        tokens, costs = (
-            lax.dynamic_slice_in_dim(entries, start + offset, size, allow_negative_indices=False)
-            for offset in (0, len(entries) // 2)
-        )
-        return rank - (index - start).astype(jnp.int32), tokens, costs
 
 
 @jax.tree_util.register_dataclass

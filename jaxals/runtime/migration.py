@@ -60,7 +60,7 @@ def migrate_state(config: RunConfig, stored: dict[str, Any], initial: Any) -> An
         return call_preemptibly(_is_solution, machine, tasks[index], _get_tokens(solution))
 
     def migrate_search(state: dict[str, Any], solutions: list[Any], index: int) -> Any:
-        kept = [each for each in solutions if each and is_solution(each, index)]
+        kept = [tokens for tokens in solutions if tokens and is_solution(tokens, index)]
         if "books" in state:  # top-down
             return state | {"best": next(iter(kept), None), "others": kept[1 : state["top_k"]]}
         # Bottom-up search computes the Kt from the tokens.
